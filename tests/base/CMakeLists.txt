@@ -1,0 +1,1 @@
+krait_test(base krait_base)
