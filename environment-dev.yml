@@ -2,7 +2,7 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python=3.13
   - pytorch-cpu=2.14
   - transformers=5.17
   - tokenizers
