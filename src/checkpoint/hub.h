@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace krait {
+
+enum class HubFetch : uint8_t {
+  kModel,    // configuration, tokenizer, chat template and weights
+  kConfig,   // config.json alone
+  kNothing,  // no network: whatever snapshot the cache holds
+};
+
+struct HubOptions {
+  std::string revision = "main";       // a branch, tag or commit
+  std::filesystem::path download_dir;  // in place of the Hugging Face cache, if not empty
+  HubFetch fetch = HubFetch::kModel;
+};
+
+// The folder that holds a model. A folder is returned as it is. A name such as Qwen/Qwen3.5-0.8B is looked
+// up on the Hugging Face hub, and what the cache lacks is downloaded, with progress on stderr.
+std::filesystem::path resolve_model_path(const std::string& name_or_folder, const HubOptions& options);
+
+}  // namespace krait

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include "base/token.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace krait {
+
+// Decodes one sequence token by token. Every piece is valid UTF-8, and together they are the text that
+// Tokenizer::decode gives.
+class Detokenizer {
+ public:
+  Detokenizer(Tokenizer tokenizer, bool skip_special);
+
+  // The text that `id` completes: empty while a character is unfinished.
+  std::string push(TokenId id);
+
+  // What was held back when the sequence ends: U+FFFD for a cut character.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  bool skip_special_;
+  std::string held_;
+};
+
+}  // namespace krait
