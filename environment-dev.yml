@@ -2,15 +2,15 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.13
-  - pytorch-cpu=2.14
+  - python=3.12
+  - pytorch=2.13=cpu*
   - transformers=5.17
-  - tokenizers
+  - tokenizers=0.23
   - jinja2
-  - pytest
-  - openai
+  - pytest=9
+  - openai=2.29
   - clang-tools=22
   - clang-22
-  - ruff
-  - mypy
+  - ruff=0.16
+  - mypy=1.20
   - shellcheck

@@ -14,7 +14,7 @@ struct SequenceStep {
   int first_position = 0;
   int token_count = 0;
   int state_slot = 0;
-  bool starts_empty = false;  // the slot's old contents are overwritten, never read
+  bool starts_empty = false;       // the slot's old contents are overwritten, never read
   std::span<const int32_t> pages;  // page i holds positions from i * kPageTokens; covers this run too
 };
 
