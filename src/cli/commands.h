@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace krait {
+
+// The words after the command's name. A command returns its exit status, and answers --help itself.
+using Words = std::span<const std::string>;
+
+bool asks_for_help(Words words);
+
+}  // namespace krait
