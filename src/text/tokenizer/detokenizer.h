@@ -20,9 +20,13 @@ class Detokenizer {
   std::string finish();
 
  private:
+  std::string release(bool is_last);
+
   Tokenizer tokenizer_;
   bool skip_special_;
-  std::string held_;
+  bool is_first_ = true;
+  size_t spaces_to_strip_;
+  std::string held_;  // the start of a character
 };
 
 }  // namespace krait

@@ -13,6 +13,7 @@
 
 namespace krait {
 
+struct Decoder;
 struct TokenizerSpec;
 
 // Text to token ids and back, equal to Hugging Face's tokenizers. Any number of threads may use one at
@@ -52,6 +53,9 @@ class Tokenizer {
  private:
   friend class Detokenizer;
   struct Parts;
+
+  const Decoder& decoder() const;
+  std::string_view spelling(TokenId id) const;
 
   std::shared_ptr<const Parts> parts_;
 };

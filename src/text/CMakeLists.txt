@@ -1,0 +1,5 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8>=10.45)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+pkg_check_modules(simdjson REQUIRED IMPORTED_TARGET GLOBAL simdjson>=3.9)
+krait_library(text PUBLIC krait_base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::simdjson)
