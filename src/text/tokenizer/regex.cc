@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <string>
@@ -118,7 +119,8 @@ class Translator {
     if (letter == 's' || letter == 'S') {
       out_ += fmt::format("\\p{{{}White_Space}}", negation);  // PCRE2's \s also has U+180E
     } else if (letter == 'w' || letter == 'W') {
-      out_ += fmt::format(R"([{}\p{{Alphabetic}}\p{{M}}\p{{Nd}}\p{{Pc}}])", negation);
+      const std::string_view numerals = class_depth_ == 0 ? "²³¹¼½¾" : "";  // from Oniguruma's Latin-1 table
+      out_ += fmt::format(R"([{}\p{{Alphabetic}}\p{{M}}\p{{Nd}}\p{{Pc}}{}])", negation, numerals);
     } else if (letter == 'h' || letter == 'H') {
       out_ += fmt::format("[{}0-9A-Fa-f]", negation);
     } else if (letter == 'v') {
@@ -169,10 +171,14 @@ Regex Regex::literal(std::string_view text) {
 std::optional<ByteRange> Regex::find(std::string_view text, size_t from, bool may_be_empty_there) const {
   thread_local const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> found(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  thread_local const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> limits(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  // Backtracking may grow with the text, as over a run of spaces, but no faster.
+  pcre2_set_match_limit(limits.get(), std::min<size_t>(10'000'000 + 16 * text.size(), UINT32_MAX));
   const auto search = [&](uint32_t options) {
     options |= PCRE2_NO_UTF_CHECK | (may_be_empty_there ? 0 : PCRE2_NOTEMPTY_ATSTART);
     const auto* units = reinterpret_cast<PCRE2_SPTR>(text.data());
-    return pcre2_match(code_.get(), units, text.size(), from, options, found.get(), nullptr);
+    return pcre2_match(code_.get(), units, text.size(), from, options, found.get(), limits.get());
   };
   int result = search(0);
   // A long repetition of a group outgrows the compiled code's stack. The interpreter's is on the heap.
