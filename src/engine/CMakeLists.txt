@@ -1,0 +1,1 @@
+krait_library(engine PUBLIC krait_base krait_text)

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/generation.h"
+#include "engine/runner.h"
+#include "engine/scheduler.h"
+
+namespace krait {
+
+struct TokenCounts {
+  int64_t prompt = 0;  // of the sequences that have been read to the end
+  int64_t generated = 0;
+};
+
+// Runs generations together, a step at a time, on the caller's thread.
+class Batcher {
+ public:
+  explicit Batcher(Runner& runner) : runner_(runner), scheduler_(runner.limits()) {}
+
+  void add(Generation& generation) { scheduler_.add(generation); }
+
+  // Frees all that it holds. A generation that has finished must be removed before the next step.
+  void remove(Generation& generation) { scheduler_.remove(generation); }
+
+  // There must be a generation to advance. If the runner throws, those in the step fail.
+  void step();
+
+  SchedulerLoad load() const { return scheduler_.load(); }
+  const TokenCounts& counts() const { return counts_; }
+
+ private:
+  void fill_step(std::span<const Chunk> chunks);
+  void hand_out_answers(std::span<const Chunk> chunks);
+
+  Runner& runner_;
+  Scheduler scheduler_;
+  TokenCounts counts_;
+
+  // The step's buffers, kept so that a step allocates nothing.
+  std::vector<TokenId> tokens_;
+  std::vector<SequenceStep> sequences_;
+  std::vector<TokenQuery> queries_;
+  std::vector<size_t> query_ends_;  // one for each chunk
+  std::vector<TokenLogprob> answers_;
+};
+
+}  // namespace krait

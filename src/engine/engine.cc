@@ -1,0 +1,107 @@
+#include "engine/engine.h"
+
+#include <utility>
+
+namespace krait {
+namespace {
+
+// Far apart, so that the choices of one seed are not those of the next.
+constexpr uint64_t kSeedStride = 0x9E3779B97F4A7C15;
+
+GenerationContext make_context(const RunnerLimits& limits, Tokenizer tokenizer, std::vector<TokenId> eos) {
+  std::erase_if(eos, [&](TokenId token) { return token < 0 || token >= limits.vocab_size; });
+  return {.limits = limits, .tokenizer = std::move(tokenizer), .eos_tokens = std::move(eos)};
+}
+
+}  // namespace
+
+Engine::Engine(Runner& runner, Tokenizer tokenizer, EngineOptions options)
+    : context_(make_context(runner.limits(), std::move(tokenizer), std::move(options.eos_tokens))),
+      capacity_(static_cast<size_t>(options.max_queued) + runner.limits().slots),
+      batcher_(runner),
+      seeds_(options.seed.value_or(std::random_device()())),
+      thread_(&Engine::run, this) {}
+
+Engine::~Engine() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  woken_.notify_one();
+  thread_.join();
+}
+
+Job Engine::submit(std::vector<Request> requests, Delivery delivery) {
+  check_requests(requests, limits());
+  const size_t count = count_sequences(requests);
+  if (count > capacity_) {
+    throw Error("the request has {} sequences (prompts times n), and the server holds {}", count, capacity_);
+  }
+  auto channel = std::make_shared<Channel>(count, delivery);
+  Job job(channel);
+
+  const std::scoped_lock lock(mutex_);
+  if (stats_.load.running + stats_.load.queued + count > capacity_) {
+    throw QueueFull("the queue is full, with {} sequences waiting; try again later", stats_.load.queued);
+  }
+  std::list<Entry> entries;
+  for (Request& request : requests) {
+    const uint64_t seed = request.sampling.seed.value_or(seeds_());
+    const auto shared = std::make_shared<const Request>(std::move(request));
+    for (int choice = 0; choice < shared->sampling.choices; ++choice) {
+      entries.push_back({Generation(shared, seed + choice * kSeedStride, context_), channel, entries.size()});
+    }
+  }
+  arrivals_.splice(arrivals_.end(), entries);
+  stats_.load.queued += static_cast<int>(count);
+  woken_.notify_one();
+  return job;
+}
+
+EngineStats Engine::stats() const {
+  const std::scoped_lock lock(mutex_);
+  return stats_;
+}
+
+void Engine::run() {
+  while (wait_for_work()) {
+    batcher_.step();
+    retire_and_deliver();
+  }
+  for (Entry& entry : entries_) entry.generation.fail("the engine has stopped");
+  retire_and_deliver();
+}
+
+bool Engine::wait_for_work() {
+  std::unique_lock lock(mutex_);
+  woken_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !entries_.empty(); });
+  for (Entry& entry : arrivals_) batcher_.add(entry.generation);
+  entries_.splice(entries_.end(), arrivals_);
+  return !stopping_;
+}
+
+// A sequence's place is free, and the stats say so, before its reader learns that it has finished.
+void Engine::retire_and_deliver() {
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    if (!entry->generation.output().finished() && !entry->channel->is_abandoned()) continue;
+    batcher_.remove(entry->generation);
+    retired_.splice(retired_.end(), entries_, entry);
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    stats_.load = batcher_.load();
+    stats_.load.queued += static_cast<int>(arrivals_.size());
+    stats_.tokens = batcher_.counts();
+    for (Entry& entry : retired_) {
+      stats_.cancelled += entry.generation.output().finished() ? 0 : 1;
+      stats_.preemptions += entry.generation.preemptions;
+    }
+  }
+  for (std::list<Entry>* list : {&retired_, &entries_}) {
+    for (Entry& entry : *list) entry.channel->offer(entry.index, entry.generation.output());
+  }
+  retired_.clear();
+}
+
+}  // namespace krait

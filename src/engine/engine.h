@@ -1,0 +1,84 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "engine/batcher.h"
+#include "engine/job.h"
+
+namespace krait {
+
+inline constexpr int kDefaultMaxQueued = 2 * kMaxSequences;
+
+struct EngineOptions {
+  std::vector<TokenId> eos_tokens;
+  int max_queued = kDefaultMaxQueued;  // unfinished sequences beyond the number of slots
+  std::optional<uint64_t> seed;        // of the seeds for requests that bring none
+};
+
+struct EngineStats {
+  SchedulerLoad load;
+  TokenCounts tokens;
+  int64_t cancelled = 0;  // sequences
+  int64_t preemptions = 0;
+};
+
+// The same request may succeed later.
+class QueueFull : public Error {
+ public:
+  using Error::Error;
+};
+
+// Generates on a thread of its own, which sleeps while there is no work. Any thread may call it.
+class Engine {
+ public:
+  // `runner` must outlive the engine, and is called from the engine's thread alone.
+  Engine(Runner& runner, Tokenizer tokenizer, EngineOptions options);
+
+  // Waits for the step in progress, and fails whatever has not finished.
+  ~Engine();
+
+  // Takes all of the requests, or throws an Error and takes none.
+  Job submit(std::vector<Request> requests, Delivery delivery);
+
+  const RunnerLimits& limits() const { return context_.limits; }
+  const Tokenizer& tokenizer() const { return context_.tokenizer; }
+  EngineStats stats() const;
+
+ private:
+  struct Entry {
+    Generation generation;
+    std::shared_ptr<Channel> channel;
+    size_t index;  // of its output in the job
+  };
+
+  void run();
+  bool wait_for_work();
+  void retire_and_deliver();
+
+  const GenerationContext context_;
+  const size_t capacity_;  // sequences, running or queued
+
+  // The engine's thread alone.
+  Batcher batcher_;
+  std::list<Entry> entries_;
+  std::list<Entry> retired_;
+
+  mutable std::mutex mutex_;  // guards the rest
+  std::condition_variable woken_;
+  std::list<Entry> arrivals_;
+  std::mt19937_64 seeds_;
+  EngineStats stats_;  // `queued` counts the arrivals too
+  bool stopping_ = false;
+
+  std::thread thread_;
+};
+
+}  // namespace krait

@@ -1,0 +1,1 @@
+krait_test(engine krait_engine)
