@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/json.h"
+
+namespace krait {
+
+// A place in a request's JSON. Null counts as absent, and a wrong type throws an Error that names the place.
+class Field {
+ public:
+  // The body itself, which must be an object.
+  explicit Field(const Json& body);
+
+  explicit operator bool() const { return value_ != nullptr; }
+  const Json* json() const { return value_; }
+  const std::string& name() const { return name_; }
+
+  bool is_text() const;
+  bool is_list() const;
+  bool is_blank() const;  // absent, false, or an empty text, list or object
+
+  // An absent object has no members, and an absent list no items.
+  Field operator[](std::string_view key) const;
+  std::vector<std::pair<std::string_view, Field>> members() const;
+  size_t size() const;
+  Field item(size_t index) const;
+
+  // T is bool, int, uint64_t, float, std::string, or a vector of int or of std::string. A number beyond the
+  // range of an int becomes the nearest int.
+  template <class T>
+  T as() const;
+
+  template <class T>
+  T value_or(T fallback) const {
+    return *this ? as<T>() : std::move(fallback);
+  }
+
+  template <class T>
+  void read(T& target) const {
+    if (*this) target = as<T>();
+  }
+
+  [[noreturn]] void reject(std::string_view expected) const;
+
+ private:
+  Field(const Json* value, std::string name);
+
+  const Json* value_;
+  std::string name_;
+};
+
+}  // namespace krait

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <ctime>
+#include <optional>
+#include <string>
+
+#include "engine/engine.h"
+#include "server/metrics.h"
+#include "text/chat_template.h"
+
+namespace krait {
+
+struct ServiceOptions {
+  std::string model_name;  // in replies; a request may name any model
+  std::string model_path;
+  std::string tokenizer_path;
+  std::optional<ChatTemplate> chat_template;
+  SamplingParams default_sampling;
+  bool incremental_streaming_output = false;
+
+  std::string host;
+  std::optional<std::string> api_key;
+};
+
+// What the routes share.
+struct Service {
+  Service(Engine& served, ServiceOptions given)
+      : engine(served), options(std::move(given)), metrics(options.model_name) {}
+
+  Engine& engine;
+  const ServiceOptions options;
+  const std::time_t started = std::time(nullptr);
+  Metrics metrics;
+  std::atomic<bool> stopping = false;  // requests in progress end with an error
+};
+
+}  // namespace krait

@@ -1,0 +1,81 @@
+#include <nlohmann/json.hpp>
+
+#include "server/reply.h"
+#include "server/responses.h"
+#include "server/routes.h"
+
+namespace krait {
+namespace {
+
+HttpResponse text_response(std::string text) {
+  return {.content_type = "text/plain; charset=utf-8", .body = std::move(text)};
+}
+
+Json model_card(const Service& service) {
+  return {{"id", service.options.model_name},   {"object", "model"},
+          {"created", service.started},         {"owned_by", "krait"},
+          {"root", service.options.model_name}, {"max_model_len", service.engine.limits().context_length}};
+}
+
+Json model_facts(const Service& service) {
+  return {{"model_path", service.options.model_path},
+          {"tokenizer_path", service.options.tokenizer_path},
+          {"served_model_name", service.options.model_name},
+          {"is_generation", true},
+          {"weight_version", "default"}};
+}
+
+}  // namespace
+
+HttpResponse list_models(Service& service, const HttpRequest& /*http*/) {
+  return json_response({{"object", "list"}, {"data", Json::array({model_card(service)})}});
+}
+
+HttpResponse describe_model(Service& service, const HttpRequest& /*http*/) {
+  return json_response(model_card(service));
+}
+
+HttpResponse model_info(Service& service, const HttpRequest& /*http*/) {
+  return json_response(model_facts(service));
+}
+
+HttpResponse server_info(Service& service, const HttpRequest& /*http*/) {
+  const RunnerLimits& limits = service.engine.limits();
+  Json info = model_facts(service);
+  info.update({{"version", KRAIT_VERSION},
+               {"context_length", limits.context_length},
+               {"max_running_requests", limits.slots},
+               {"chunked_prefill_size", limits.max_step_tokens},
+               {"max_total_num_tokens", int64_t{limits.pages} * kPageTokens},
+               {"incremental_streaming_output", service.options.incremental_streaming_output},
+               {"tp_size", 1},
+               {"dp_size", 1}});
+  return json_response(info);
+}
+
+HttpResponse health(Service& /*service*/, const HttpRequest& /*http*/) { return text_response(""); }
+
+// A busy engine is not probed: the probe would wait in its queue, and a monitor would take that for a fault.
+HttpResponse health_generate(Service& service, const HttpRequest& http) {
+  const SchedulerLoad load = service.engine.stats().load;
+  try {
+    if (load.running + load.queued == 0) {
+      run_to_end(service, http, {{.prompt = {0}, .sampling = {.max_new_tokens = 1}}});
+    }
+  } catch (const Error& error) {
+    throw HttpError(503, error.what());
+  }
+  return health(service, http);
+}
+
+HttpResponse metrics(Service& service, const HttpRequest& /*http*/) {
+  return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
+          .body = service.metrics.scrape(service.engine)};
+}
+
+// Benchmarks call this between runs. The engine keeps nothing of a finished request.
+HttpResponse flush_cache(Service& /*service*/, const HttpRequest& /*http*/) {
+  return text_response("The cache is empty.\n");
+}
+
+}  // namespace krait
