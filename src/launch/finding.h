@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace krait {
+
+// Something that a check has to say about a command.
+struct Finding {
+  std::string id;
+  std::string message;
+  std::vector<std::string> flags;  // the flags involved, with dashes
+};
+
+}  // namespace krait

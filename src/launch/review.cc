@@ -1,0 +1,175 @@
+#include "launch/review.h"
+
+#include <fmt/format.h>
+
+#include <limits>
+
+#include "launch/flags/config_file.h"
+#include "launch/support.h"
+#include "launch/text.h"
+
+namespace krait {
+namespace {
+
+constexpr int64_t kMaxInt = std::numeric_limits<int>::max();
+constexpr int64_t kMaxInt64 = std::numeric_limits<int64_t>::max();
+constexpr int64_t kMaxPort = 65535;
+constexpr int64_t kMaxThreads = 4096;
+
+class Reviewer {
+ public:
+  explicit Reviewer(const Command& command) : command_(command) {}
+
+  Review review() {
+    classify();
+    read_model();
+    read_precision();
+    read_limits();
+    read_serving();
+    return std::move(review_);
+  }
+
+ private:
+  void classify() {
+    std::vector<std::string> without_effect;
+    for (const Argument* argument : command_.deciding()) {
+      const std::string name(argument->name());
+      const SupportRow& row = support_of(name);
+      const bool harmless =
+          argument->values.size() == 1 && (lists(row.harmless, argument->values[0].text) ||
+                                           (!row.harmless.empty() && !argument->values[0].known()));
+      if (row.support == Support::kHonoured) {
+        review_.options.given.push_back(
+            {name, argument->shown_value(), argument->origin.empty() ? "command line" : argument->origin});
+      } else if (row.support == Support::kNoEffect || harmless) {
+        without_effect.push_back(name);
+      } else if (row.support == Support::kDiffers) {
+        review_.notices.push_back({"differs", fmt::format("{}: {}", argument->shown(), row.note), {name}});
+      } else {
+        refuse("unsupported-flag", name, row.note);
+      }
+    }
+    if (!without_effect.empty()) {
+      review_.notices.push_back(
+          {"no-effect", "accepted, and without effect here: " + join(without_effect, "and"), without_effect});
+    }
+  }
+
+  void read_model() {
+    ServeOptions& options = review_.options;
+    options.model_path = text("--model-path").value_or("");
+    options.tokenizer_path = text("--tokenizer-path");
+    options.revision = text("--revision");
+    options.download_dir = text("--download-dir");
+    options.served_model_name = text("--served-model-name");
+
+    options.chat_template = text("--chat-template");
+    if (const auto& file = options.chat_template;
+        file && !std::filesystem::exists(*file, ignored_) && file->find_first_of("./") == std::string::npos) {
+      refuse("unsupported-value", "--chat-template",
+             "Krait takes a Jinja file, not a built-in template's name");
+    } else if (file && file->ends_with(".json")) {
+      refuse("unsupported-value", "--chat-template",
+             "Krait takes a Jinja file, not a JSON conversation template");
+    }
+
+    constexpr std::string_view kOverrides = "--json-model-override-args";
+    options.json_model_override_args = text(kOverrides);
+    if (const auto& json = options.json_model_override_args) {
+      std::string complaint = json_complaint(*json, "its value");
+      if (complaint.empty() && (*json)[json->find_first_not_of(" \t\r\n")] != '{') {
+        complaint = "its value must be a JSON object";
+      }
+      if (!complaint.empty()) refuse("invalid-value", kOverrides, complaint);
+    }
+  }
+
+  void read_precision() {
+    Precision& precision = review_.options.precision;
+    const std::string dtype = text("--dtype").value_or("auto");
+    if (lists("float float32", dtype)) precision.compute = ComputeType::kFloat32;
+    if (lists("half float16", dtype)) precision.compute = ComputeType::kFloat16;
+    if (dtype == "bfloat16") precision.compute = ComputeType::kBFloat16;
+
+    const std::string scheme = text("--quantization").value_or("unquant");
+    if (scheme == "int8") {
+      precision.quantization = Quantization::kInt8;
+    } else if (scheme == "int4") {
+      precision.quantization = Quantization::kInt4;
+    } else if (scheme != "unquant") {
+      const bool eight_bits = scheme.find('8') != std::string::npos && scheme.find('4') == std::string::npos;
+      refuse("unsupported-value", "--quantization",
+             "Krait quantizes an unquantized checkpoint to int8 or int4", eight_bits ? "int8" : "int4");
+    }
+  }
+
+  void read_limits() {
+    ServeOptions& options = review_.options;
+    options.context_length = integer("--context-length", 1, kMaxInt);
+    options.max_running_requests = integer("--max-running-requests", 1, kMaxInt);
+    options.max_queued_requests = integer("--max-queued-requests", 0, kMaxInt);
+    options.max_total_tokens = integer("--max-total-tokens", 1, kMaxInt64);
+    options.threads = integer("--threads", 1, kMaxThreads);
+    options.chunked_prefill_size = integer("--chunked-prefill-size", -1, kMaxInt);
+    if (options.chunked_prefill_size == 0) options.chunked_prefill_size = -1;
+    if (const std::optional<std::string> fraction = text("--mem-fraction-static")) {
+      options.mem_fraction_static = parse_float(*fraction);
+      if (!(options.mem_fraction_static > 0 && options.mem_fraction_static <= 1)) {
+        refuse("invalid-value", "--mem-fraction-static", "it must be above 0 and at most 1");
+      }
+    }
+  }
+
+  void read_serving() {
+    ServeOptions& options = review_.options;
+    options.host = text("--host").value_or(options.host);
+    options.port = static_cast<int>(integer("--port", 0, kMaxPort).value_or(options.port));
+    options.api_key = text("--api-key");
+    options.random_seed = integer("--random-seed", -kMaxInt64, kMaxInt64);
+    options.model_sampling_defaults = text("--sampling-defaults") != "openai";
+    options.incremental_streaming_output = command_.find("--incremental-streaming-output") != nullptr;
+    options.dry_run = command_.find("--dry-run") != nullptr;
+
+    options.log_level = lower_case(text("--log-level").value_or(options.log_level));
+    if (options.log_level == "warn") options.log_level = "warning";
+    if (options.log_level == "fatal") options.log_level = "critical";
+    if (!lists("debug info warning error critical", options.log_level)) {
+      refuse("invalid-value", "--log-level", "it must be debug, info, warning, error or critical", "info");
+    }
+  }
+
+  // An empty value is mostly a variable that was not set. As --api-key it would leave the server open.
+  std::optional<std::string> text(std::string_view name) {
+    const Argument* argument = command_.find(name);
+    if (argument == nullptr || !argument->values[0].known()) return std::nullopt;
+    if (!argument->values[0].text.empty()) return argument->values[0].text;
+    refuse("invalid-value", name, "its value is empty");
+    return std::nullopt;
+  }
+
+  std::optional<int64_t> integer(std::string_view name, int64_t least, int64_t most) {
+    const std::optional<std::string> written = text(name);
+    const std::optional<int64_t> value = written ? parse_integer(*written, ValueType::kSize) : std::nullopt;
+    if (!value || (*value >= least && *value <= most)) return value;
+    refuse("invalid-value", name, fmt::format("it must be from {} to {}", least, most));
+    return std::nullopt;
+  }
+
+  void refuse(std::string id, std::string_view name, std::string_view reason, std::string instead = "") {
+    const Argument& argument = *command_.find(name);
+    const std::string place = argument.origin.empty() ? "" : argument.origin + ": ";
+    std::string message = fmt::format("{}{} is refused: {}", place, argument.shown(), reason);
+    review_.refusals.push_back(
+        {{std::move(id), std::move(message), {std::string(name)}}, std::move(instead)});
+  }
+
+  const Command& command_;
+  Review review_;
+  std::error_code ignored_;
+};
+
+}  // namespace
+
+Review review_for_krait(const Command& command) { return Reviewer(command).review(); }
+
+}  // namespace krait

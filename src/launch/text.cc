@@ -1,0 +1,90 @@
+#include "launch/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <numeric>
+
+namespace krait {
+namespace {
+
+constexpr size_t kMaxPrintedBytes = 400;
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+std::string map_letters(std::string_view text, int (*convert)(int)) {
+  std::string result(text);
+  for (char& letter : result) letter = static_cast<char>(convert(static_cast<unsigned char>(letter)));
+  return result;
+}
+
+}  // namespace
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find(separator), text.size());
+    if (end > 0) pieces.push_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return pieces;
+}
+
+bool lists(std::string_view list, std::string_view word) {
+  const std::vector<std::string_view> words = split(list);
+  return std::ranges::find(words, word) != words.end();
+}
+
+std::string join(std::span<const std::string_view> items, std::string_view last) {
+  std::string text;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (i > 0) text += i + 1 == items.size() ? fmt::format(" {} ", last) : ", ";
+    text += items[i];
+  }
+  return text;
+}
+
+std::string join(std::span<const std::string> items, std::string_view last) {
+  return join(std::vector<std::string_view>(items.begin(), items.end()), last);
+}
+
+std::string lower_case(std::string_view text) { return map_letters(text, std::tolower); }
+std::string upper_case(std::string_view text) { return map_letters(text, std::toupper); }
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const unsigned char byte : text.substr(0, kMaxPrintedBytes)) {
+    result += std::iscntrl(byte) ? fmt::format("\\x{:02x}", byte) : std::string(1, static_cast<char>(byte));
+  }
+  return text.size() > kMaxPrintedBytes ? result + "..." : result;
+}
+
+std::string_view closest(std::string_view word, std::span<const std::string_view> candidates,
+                         size_t max_edits) {
+  std::string_view best;
+  size_t bound = max_edits + 1;
+  for (const std::string_view candidate : candidates) {
+    const auto [shorter, longer] = std::minmax({word.size(), candidate.size()});
+    if (longer - shorter >= bound) continue;
+    if (const size_t edits = edit_distance(word, candidate); edits < bound) {
+      best = candidate;
+      bound = edits;
+    }
+  }
+  return best;
+}
+
+}  // namespace krait
