@@ -1,0 +1,1 @@
+krait_library(ops PUBLIC krait_base)

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "ops/attention.h"
+#include "ops/gated_delta.h"
+#include "ops/linear.h"
+#include "ops/sampling.h"
+#include "ops/step.h"
+
+namespace krait {
+
+struct DeviceLimits {
+  double multiply_adds_per_second = 0;
+  double bytes_per_second = 0;
+};
+
+// What a back end provides. Pointers in operations are device memory, which the host never reads.
+// Operations take effect in order but may run later; only choose_tokens waits. One thread calls a device.
+//
+// A row's result depends on its own sequence alone, down to the last bit: not on the other rows, on how
+// the sequence was cut into steps, or on the number of threads.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string description() const = 0;
+
+  // Memory lives as long as the device. It starts as zeros, and may be committed only when first used.
+  virtual std::byte* allocate(size_t bytes) = 0;
+  virtual const float* upload(std::span<const float> values) = 0;
+  virtual Matrix pack(const MatrixShape& shape, std::span<const RowSource> sources) = 0;
+
+  // Sets the step that the operations below work on. Its arrays must last until the next call.
+  virtual void begin_step(const Step& step) = 0;
+
+  // Row r of the output becomes row tokens[r] of the table.
+  virtual void embed(const Matrix& table, Rows output) = 0;
+  virtual void rotary(const RotaryOp& op) = 0;
+  virtual void linear(const LinearOp& op) = 0;
+  virtual void attention(const AttentionOp& op) = 0;
+  virtual void gated_delta(const GatedDeltaOp& op) = 0;
+
+  // Row i of the output becomes row queries[i].row of the input.
+  virtual void gather(Rows input, std::span<const TokenQuery> queries, Rows output) = 0;
+
+  // Answers queries[i] from row i of `logits`, which it overwrites. The answer's token is kNoToken where
+  // the logits are not finite or every token is banned.
+  virtual void choose_tokens(Rows logits, std::span<const TokenQuery> queries,
+                             std::span<TokenLogprob> answers) = 0;
+
+  // How fast the device can do nothing but read `matrices`, or nothing but the arithmetic of `format`.
+  virtual DeviceLimits measure_limits(std::span<const Matrix> matrices, WeightFormat format) = 0;
+};
+
+}  // namespace krait
