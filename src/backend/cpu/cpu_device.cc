@@ -1,0 +1,139 @@
+#include "backend/cpu/cpu_device.h"
+
+#include <fmt/ranges.h>
+#include <hwy/contrib/thread_pool/topology.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "backend/cpu/kernels.h"
+#include "base/error.h"
+#include "base/machine.h"
+
+namespace krait {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads) : context_(threads) {}
+
+  std::string description() const override {
+    const int threads = context_.pool.size();
+    return fmt::format("{} CPU thread{} with {}", threads, threads == 1 ? "" : "s",
+                       cpu_instruction_sets().front());
+  }
+
+  std::byte* allocate(size_t bytes) override { return pools_.allocate(bytes); }
+
+  const float* upload(std::span<const float> values) override {
+    // A panel more, so that kernels may read whole vectors from any element on.
+    auto* copy = reinterpret_cast<float*>(weights_.allocate(sizeof(float) * (values.size() + kPanelWidth)));
+    std::ranges::copy(values, copy);
+    return copy;
+  }
+
+  Matrix pack(const MatrixShape& shape, std::span<const RowSource> sources) override {
+    return cpu::pack(context_, shape, sources, weights_.allocate(shape.packed_bytes()));
+  }
+
+  void begin_step(const Step& step) override {
+    context_.step = step;
+    context_.sequences.clear();
+    context_.blocks.clear();
+    // A block lies within a page. Smaller ones only serve to occupy more threads.
+    const auto share = static_cast<unsigned>(step.tokens.size()) / (2 * context_.pool.size());
+    const int block_rows = std::clamp(static_cast<int>(std::bit_floor(share)), 4, kPageTokens);
+    for (int row = 0; const SequenceStep& sequence : step.sequences) {
+      context_.sequences.push_back({&sequence, row, sequence.first_position, sequence.token_count});
+      const int end = sequence.first_position + sequence.token_count;
+      for (int position = sequence.first_position; position < end;) {
+        const int count = std::min(end, round_up(position + 1, block_rows)) - position;
+        context_.blocks.push_back({&sequence, row, position, count});
+        row += count;
+        position += count;
+      }
+    }
+  }
+
+  void embed(const Matrix& table, Rows output) override { cpu::embed(context_, table, output); }
+  void linear(const LinearOp& op) override { cpu::linear(context_, op); }
+  void attention(const AttentionOp& op) override { cpu::attention(context_, op); }
+  void gated_delta(const GatedDeltaOp& op) override { cpu::gated_delta(context_, op); }
+
+  void rotary(const RotaryOp& op) override {
+    const int pairs = op.output.width / 2;
+    context_.pool.run(static_cast<int>(context_.blocks.size()), [&](int task, int /*thread*/) {
+      const cpu::RowRun& block = context_.blocks[task];
+      for (int i = 0; i < block.count; ++i) {
+        float* row = op.output.row(block.first_row + i);
+        for (int pair = 0; pair < pairs; ++pair) {
+          const float angle = static_cast<float>(block.first_position + i) * op.frequencies[pair];
+          row[pair] = std::cos(angle) * op.scale;
+          row[pairs + pair] = std::sin(angle) * op.scale;
+        }
+      }
+    });
+  }
+
+  void gather(Rows input, std::span<const TokenQuery> queries, Rows output) override {
+    for (int i = 0; i < output.count; ++i) std::copy_n(input.row(queries[i].row), input.width, output.row(i));
+  }
+
+  void choose_tokens(Rows logits, std::span<const TokenQuery> queries,
+                     std::span<TokenLogprob> answers) override {
+    context_.pool.run(logits.count, [&](int row, int thread) {
+      answers[row] =
+          cpu::choose_token(std::span(logits.row(row), logits.width), queries[row], context_.own[thread]);
+    });
+  }
+
+  DeviceLimits measure_limits(std::span<const Matrix> matrices, WeightFormat format) override {
+    return cpu::measure_limits(context_, matrices, format);
+  }
+
+ private:
+  cpu::Arena weights_;  // apart from the pools, whose unused parts would otherwise share their huge pages
+  cpu::Arena pools_;
+  cpu::Context context_;
+};
+
+}  // namespace
+
+int default_thread_count() {
+  size_t cores = hwy::TotalLogicalProcessors();
+  if (hwy::LogicalProcessorSet allowed; hwy::GetThreadAffinity(allowed)) {
+    const hwy::Topology topology;
+    std::set<std::pair<int, size_t>> distinct;
+    allowed.Foreach([&](size_t processor) {
+      const bool known = !topology.packages.empty() && processor < topology.lps.size();
+      distinct.emplace(known ? topology.lps[processor].package : -1,
+                       known ? topology.lps[processor].core : processor);
+    });
+    cores = distinct.size();
+  }
+  // Rounded down: a spinning thread beyond the quota would get the whole process throttled.
+  return std::max(1, static_cast<int>(std::min<double>(cores, processor_quota().value_or(INFINITY))));
+}
+
+std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<CpuDevice>(threads); }
+
+std::vector<std::string> cpu_instruction_sets() {
+  std::vector<std::string> names;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets())
+    names.emplace_back(hwy::TargetName(target));
+  return names;
+}
+
+void use_cpu_instruction_set(std::string_view name) {
+  hwy::DisableTargets(0);
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    // Better targets have lower bits.
+    if (name == hwy::TargetName(target)) return hwy::DisableTargets(target - 1);
+  }
+  throw Error("instruction set {:?} is not one of this machine's: {}", name,
+              fmt::join(cpu_instruction_sets(), ", "));
+}
+
+}  // namespace krait

@@ -1,0 +1,59 @@
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/packed_layout.h"
+
+namespace krait::cpu {
+namespace {
+
+template <class T>
+void read_plain(const std::byte* panel, int row, std::span<float> out) {
+  const auto* weights = reinterpret_cast<const T*>(panel);
+  for (size_t i = 0; i < out.size(); ++i)
+    out[i] = hwy::ConvertScalarTo<float>(weights[i * kPanelWidth + row]);
+}
+
+void read_pairs(const std::byte* panel, int row, std::span<float> out) {
+  const auto* pairs = reinterpret_cast<const BF16Pair*>(panel);
+  for (size_t i = 0; i < out.size(); ++i)
+    out[i] = hwy::F32FromBF16(pairs[i / 2 * kPanelWidth + row].values[i % 2]);
+}
+
+template <class Block>
+void add_quantized(const std::byte* panel, int row, std::span<float> out) {
+  const auto* block = reinterpret_cast<const Block*>(panel);
+  for (size_t first = 0; first < out.size(); first += kGroupSize, ++block) {
+    const float scale = hwy::F32FromF16(block->scales[row]);
+    for (int i = 0; i < kGroupSize; ++i) out[first + i] += scale * static_cast<float>(block->code(row, i));
+  }
+}
+
+}  // namespace
+
+void embed(Context& context, const Matrix& table, Rows output) {
+  const PanelLayout layout(table.shape);
+  context.pool.run(output.count, [&](int task, int /*thread*/) {
+    const TokenId token = context.step.tokens[task];
+    const std::byte* panel = table.data + token / kPanelWidth * layout.panel_bytes;
+    const int row = token % kPanelWidth;
+    const std::span out(output.row(task), layout.groups * kGroupSize);
+    std::ranges::fill(out, 0.0F);
+    switch (table.shape.format) {
+      case WeightFormat::kF32:
+        return read_plain<float>(panel, row, out);
+      case WeightFormat::kF16:
+        return read_plain<hwy::float16_t>(panel, row, out);
+      case WeightFormat::kBF16:
+        return read_plain<hwy::bfloat16_t>(panel, row, out);
+      case WeightFormat::kBF16Dot:
+        return read_pairs(panel, row, out);
+      case WeightFormat::kInt8:
+        return add_quantized<Int8Block>(panel, row, out);
+      case WeightFormat::kInt4Refined:
+        add_quantized<Int4Block>(panel + layout.panels * layout.panel_bytes, row, out);
+        [[fallthrough]];
+      case WeightFormat::kInt4:
+        return add_quantized<Int4Block>(panel, row, out);
+    }
+  });
+}
+
+}  // namespace krait::cpu

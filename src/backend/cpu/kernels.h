@@ -1,0 +1,52 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/cpu/memory.h"
+#include "backend/cpu/thread_pool.h"
+#include "ops/device.h"
+
+namespace krait::cpu {
+
+// Consecutive rows of one sequence.
+struct RowRun {
+  const SequenceStep* sequence = nullptr;
+  int first_row = 0;
+  int first_position = 0;
+  int count = 0;
+};
+
+struct AttentionTask {
+  int unit = 0;            // a block of tokens and a KV head
+  int segment = -1;        // of its context; -1 for all of it
+  size_t partial_row = 0;  // where one segment's result goes
+};
+
+// What the kernels share.
+struct Context {
+  explicit Context(int threads) : pool(threads), own(threads) {}
+
+  ThreadPool pool;
+  std::vector<Workspace> own;  // one for each thread
+  Workspace shared;
+  Step step;
+  std::vector<RowRun> sequences;  // the step's, whole
+  std::vector<RowRun> blocks;     // the same, cut into the pieces that attention shares out
+  std::vector<AttentionTask> attention_tasks;
+};
+
+// Each kernel runs the best version that the processor supports. Device says what they do.
+Matrix pack(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
+            std::byte* memory);
+void embed(Context& context, const Matrix& table, Rows output);
+void linear(Context& context, const LinearOp& op);
+void attention(Context& context, const AttentionOp& op);
+void gated_delta(Context& context, const GatedDeltaOp& op);
+TokenLogprob choose_token(std::span<float> logits, const TokenQuery& query, Workspace& workspace);
+DeviceLimits measure_limits(Context& context, std::span<const Matrix> matrices, WeightFormat format);
+
+// The largest values, best first and the lower index first among equals: {index, value}.
+void find_largest(std::span<const float> values, std::span<TokenLogprob> largest);
+
+}  // namespace krait::cpu

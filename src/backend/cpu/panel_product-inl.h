@@ -1,0 +1,110 @@
+// The floating-point matrix product under plain weights, attention and the recurrence.
+
+// Included once for each instruction set.
+#if defined(KRAIT_PANEL_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KRAIT_PANEL_PRODUCT_INL_H
+#undef KRAIT_PANEL_PRODUCT_INL_H
+#else
+#define KRAIT_PANEL_PRODUCT_INL_H
+#endif
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/cpu/packed_layout.h"
+#include "backend/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace krait::cpu::HWY_NAMESPACE {
+
+// Element (row, k) is data[row * row_stride + k * depth_stride]. Against a panel of BF16Pair, each float's
+// bits are a pair too.
+struct LeftOperand {
+  const float* data;
+  size_t row_stride;
+  size_t depth_stride = 1;
+};
+
+// [rows][kPanelWidth] floats. A product adds to `keep` times what they hold; with 0 it does not read them.
+struct PanelSums {
+  float* data;
+  size_t row_stride;
+  float keep = 0;
+};
+
+inline constexpr int kTileRows = kHas32Registers ? 8 : 6;
+
+// How many of a panel's vectors a tile of `rows` can take at once with `registers` for its sums.
+constexpr int tile_vectors(int rows, int registers) {
+  return std::min(kPanelVectors, static_cast<int>(std::bit_floor(static_cast<unsigned>(registers / rows))));
+}
+
+template <class T>
+HWY_INLINE Floats load_panel_vector(const T* from) {
+  if constexpr (hwy::IsSame<T, BF16Pair>()) {
+    const hn::Repartition<hwy::bfloat16_t, FloatTag> halves;
+    return hn::BitCast(kFloats, hn::LoadU(halves, from->values));
+  } else {
+    return load(from);
+  }
+}
+
+template <class T>
+HWY_INLINE Floats multiply_add(Floats left, Floats right, Floats sum) {
+  if constexpr (hwy::IsSame<T, BF16Pair>()) {
+    static_assert(sizeof(T) != 0 && HWY_NATIVE_DOT_BF16, "only the native instruction leaves `unused` alone");
+    const hn::Repartition<hwy::bfloat16_t, FloatTag> halves;
+    Floats unused = sum;
+    return hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(halves, left), hn::BitCast(halves, right), sum,
+                                         unused);
+  } else {
+    return hn::MulAdd(left, right, sum);
+  }
+}
+
+template <int kRows, int kVectors, class T>
+HWY_INLINE void product_tile(LeftOperand left, const T* panel, int depth, PanelSums out) {
+  Floats sums[kRows][kVectors];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const float* old = out.data + i / kVectors * out.row_stride + i % kVectors * kLanes;
+    sums[i / kVectors][i % kVectors] = out.keep == 0 ? splat(0) : hn::Mul(load(old), splat(out.keep));
+  }
+  for (int k = 0; k < depth; ++k, panel += kPanelWidth, left.data += left.depth_stride) {
+    Floats right[kVectors];
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectors; ++v) right[v] = load_panel_vector(panel + v * kLanes);
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      const Floats factor = hn::BitCast(kFloats, splat_bits(left.data + row * left.row_stride));
+      HWY_UNROLL(8)
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = multiply_add<T>(factor, right[v], sums[row][v]);
+    }
+  }
+  HWY_UNROLL(16)
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    store(sums[i / kVectors][i % kVectors], out.data + i / kVectors * out.row_stride + i % kVectors * kLanes);
+  }
+}
+
+// out = keep * out + left[rows][depth] * panel[depth][kPanelWidth]. Every sum runs in order of depth, so a
+// row's result does not depend on the rows beside it.
+template <class T>
+HWY_NOINLINE void panel_product(LeftOperand left, int rows, const T* panel, int depth, PanelSums out) {
+  for (; rows > 0; rows -= kTileRows) {
+    with_constant<kTileRows>(std::min(rows, kTileRows), [&]<int kRows>() HWY_ATTR {
+      constexpr int kVectors = tile_vectors(kRows, 2 * kTileRows);
+      for (int column = 0; column < kPanelWidth; column += kVectors * kLanes) {
+        product_tile<kRows, kVectors>(left, panel + column, depth,
+                                      {out.data + column, out.row_stride, out.keep});
+      }
+    });
+    left.data += kTileRows * left.row_stride;
+    out.data += kTileRows * out.row_stride;
+  }
+}
+
+}  // namespace krait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
