@@ -1,0 +1,1 @@
+krait_library(checkpoint PUBLIC krait_base)

@@ -1,0 +1,76 @@
+#include "checkpoint/config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace krait {
+
+Config Config::from_folder(const std::filesystem::path& folder, std::string_view overrides) {
+  const std::filesystem::path file = folder / "config.json";
+  auto root = std::make_shared<Json>(read_json_file(file));
+  if (!root->is_object()) throw Error("{} does not hold a JSON object", file.string());
+  if (!overrides.empty()) {
+    const Json patch = parse_json(overrides, "--json-model-override-args");
+    if (!patch.is_object()) throw Error("--json-model-override-args must be a JSON object");
+    root->merge_patch(patch);
+  }
+  return {std::move(root), file.string() + ": "};
+}
+
+const Json* Config::find(std::string_view key) const {
+  const auto entry = object_->find(key);
+  return entry == object_->end() || entry->is_null() ? nullptr : &*entry;
+}
+
+void Config::refuse(std::string_view key, std::string_view complaint) const {
+  throw Error("{}{} {}", place_, key, complaint);
+}
+
+template <class T, class Accepts>
+T Config::read(std::string_view key, std::optional<T> fallback, std::string_view kind,
+               Accepts accepts) const {
+  const Json* value = find(key);
+  if (value == nullptr) {
+    if (!fallback) refuse(key, "is missing");
+    return *fallback;
+  }
+  if (!accepts(*value)) refuse(key, fmt::format("must be {}, not {:.60}", kind, value->dump()));
+  return value->get<T>();
+}
+
+int Config::size(std::string_view key, std::optional<int> fallback, int limit) const {
+  return read(key, fallback, fmt::format("a whole number from 1 to {}", limit), [&](const Json& value) {
+    const double number = value.is_number() ? value.get<double>() : 0;
+    return number >= 1 && number <= limit && number == std::floor(number);
+  });
+}
+
+double Config::number(std::string_view key, std::optional<double> fallback) const {
+  return read(key, fallback, "a number", [](const Json& value) { return value.is_number(); });
+}
+
+bool Config::flag(std::string_view key, bool fallback) const {
+  return read<bool>(key, fallback, "true or false", [](const Json& value) { return value.is_boolean(); });
+}
+
+std::string Config::text(std::string_view key, std::optional<std::string> fallback) const {
+  return read(key, std::move(fallback), "a string", [](const Json& value) { return value.is_string(); });
+}
+
+std::vector<std::string> Config::texts(std::string_view key) const {
+  return read<std::vector<std::string>>(key, {}, "a list of strings", [](const Json& value) {
+    return value.is_array() && std::ranges::all_of(value, &Json::is_string);
+  });
+}
+
+std::optional<Config> Config::section(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_object()) refuse(key, "must be an object");
+  return Config({object_, value}, fmt::format("{}{}.", place_, key));
+}
+
+}  // namespace krait

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+
+namespace krait {
+
+// One object of a config.json, read by type. A null value counts as absent, and a value of the wrong
+// type throws an Error that names the file and the key.
+class Config {
+ public:
+  static constexpr int kMaxSize = 1 << 24;
+  static constexpr int kMaxCount = 1 << 13;  // of layers, heads and a head's elements: products fit an int
+
+  // `overrides` is a JSON object to merge over the file, or empty.
+  static Config from_folder(const std::filesystem::path& folder, std::string_view overrides = {});
+
+  bool has(std::string_view key) const { return find(key) != nullptr; }
+
+  // Without a fallback the key is required. Sizes and counts are whole numbers from 1 on.
+  int size(std::string_view key, std::optional<int> fallback = {}, int limit = kMaxSize) const;
+  int count(std::string_view key, std::optional<int> fallback = {}) const {
+    return size(key, fallback, kMaxCount);
+  }
+  double number(std::string_view key, std::optional<double> fallback = {}) const;
+  bool flag(std::string_view key, bool fallback) const;
+  std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
+  std::vector<std::string> texts(std::string_view key) const;
+  std::optional<Config> section(std::string_view key) const;
+
+  // The language model's part of a multimodal config, or else the whole.
+  Config text_model() const { return section("text_config").value_or(*this); }
+
+  // Throws "FILE: KEY complaint".
+  [[noreturn]] void refuse(std::string_view key, std::string_view complaint) const;
+
+ private:
+  Config(std::shared_ptr<const Json> object, std::string place)
+      : object_(std::move(object)), place_(std::move(place)) {}
+
+  const Json* find(std::string_view key) const;
+  template <class T, class Accepts>
+  T read(std::string_view key, std::optional<T> fallback, std::string_view kind, Accepts accepts) const;
+
+  std::shared_ptr<const Json> object_;
+  std::string place_;  // what goes before a key in messages
+};
+
+}  // namespace krait

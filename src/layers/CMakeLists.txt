@@ -1,0 +1,1 @@
+krait_library(layers PUBLIC krait_ops)

@@ -1,0 +1,39 @@
+#include "layers/attention.h"
+
+#include <cmath>
+
+namespace krait {
+
+Attention::Attention(Inventory& inventory, const std::string& module, const AttentionConfig& config,
+                     Rotary rotary)
+    : shape_(config.shape),
+      qkv_(inventory,
+           {{module + ".q_proj", shape_.keys_offset()},
+            {module + ".k_proj", shape_.kv_heads * shape_.head_dim},
+            {module + ".v_proj", shape_.kv_heads * shape_.head_dim}},
+           config.hidden, Scratch::kProjected, {.bias = config.bias}),
+      out_(inventory, {{module + ".o_proj", config.hidden}}, shape_.output_width(), Scratch::kResidual,
+           {.bias = config.bias}),
+      rotary_(rotary),
+      pages_(&inventory.per_page(shape_.page_bytes())),
+      mixed_(&inventory.scratch(Scratch::kMixed, shape_.output_width())) {
+  if (config.head_norm) {
+    query_norm_ = Norm(inventory, module + ".q_norm", shape_.head_dim, *config.head_norm);
+    key_norm_ = Norm(inventory, module + ".k_norm", shape_.head_dim, *config.head_norm);
+  }
+}
+
+void Attention::forward(Device& device, Rows input, const Norm& norm) const {
+  const Rows mixed = mixed_->rows(input.count, shape_.output_width());
+  device.attention({.shape = shape_,
+                    .input = qkv_.apply(device, input, norm),
+                    .query_norm = query_norm_.get(),
+                    .key_norm = key_norm_.get(),
+                    .rotary = rotary_.table(input.count),
+                    .scale = 1 / std::sqrt(static_cast<float>(shape_.head_dim)),
+                    .pages = pages_->data,
+                    .output = mixed});
+  out_.accumulate(device, mixed);
+}
+
+}  // namespace krait

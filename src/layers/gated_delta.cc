@@ -1,0 +1,49 @@
+#include "layers/gated_delta.h"
+
+namespace krait {
+namespace {
+
+// Checkpoints hold [channels][1][taps]; the operation wants [taps][channels].
+const WeightVector& convolution_weights(Inventory& inventory, const std::string& module, int channels,
+                                        int taps) {
+  return inventory.vector({{module + ".weight", {channels, 1, taps}}}, [=](std::vector<float>& weights) {
+    const std::vector<float> stored = weights;
+    for (int channel = 0; channel < channels; ++channel) {
+      for (int tap = 0; tap < taps; ++tap) weights[tap * channels + channel] = stored[channel * taps + tap];
+    }
+  });
+}
+
+}  // namespace
+
+GatedDelta::GatedDelta(Inventory& inventory, const std::string& module, const GatedDeltaConfig& config)
+    : shape_(config.shape),
+      qkvz_(inventory,
+            {{module + ".in_proj_qkv", shape_.channels()}, {module + ".in_proj_z", shape_.output_width()}},
+            config.hidden, Scratch::kProjected),
+      gates_(inventory,
+             {{module + ".in_proj_b", shape_.value_heads}, {module + ".in_proj_a", shape_.value_heads}},
+             config.hidden, Scratch::kGates, {.role = MatrixRole::kGate}),
+      out_(inventory, {{module + ".out_proj", config.hidden}}, shape_.output_width(), Scratch::kResidual),
+      convolution_(&convolution_weights(inventory, module + ".conv1d", shape_.channels(), shape_.taps)),
+      a_log_(&inventory.vector({{module + ".A_log", {shape_.value_heads}}})),
+      dt_bias_(&inventory.vector({{module + ".dt_bias", {shape_.value_heads}}})),
+      output_norm_(inventory, module + ".norm", shape_.value_dim, {.epsilon = config.norm_epsilon}),
+      slots_(&inventory.per_slot(shape_.slot_bytes())),
+      mixed_(&inventory.scratch(Scratch::kMixed, shape_.output_width())) {}
+
+void GatedDelta::forward(Device& device, Rows input, const Norm& norm) const {
+  const Rows mixed = mixed_->rows(input.count, shape_.output_width());
+  device.gated_delta({.shape = shape_,
+                      .input = qkvz_.apply(device, input, norm),
+                      .gates = gates_.apply(device, input, norm),
+                      .convolution = convolution_->data,
+                      .a_log = a_log_->data,
+                      .dt_bias = dt_bias_->data,
+                      .output_norm = output_norm_.get(),
+                      .slots = slots_->data,
+                      .output = mixed});
+  out_.accumulate(device, mixed);
+}
+
+}  // namespace krait

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "layers/layer.h"
+#include "layers/projection.h"
+
+namespace krait {
+
+struct GatedDeltaConfig {
+  int hidden = 0;
+  GatedDeltaShape shape;
+  float norm_epsilon = 0;
+};
+
+// Gated DeltaNet: a short convolution and a delta-rule state in place of attention.
+class GatedDelta final : public Layer {
+ public:
+  GatedDelta(Inventory& inventory, const std::string& module, const GatedDeltaConfig& config);
+
+  void forward(Device& device, Rows input, const Norm& norm) const override;
+
+ private:
+  GatedDeltaShape shape_;
+  Projection qkvz_;
+  Projection gates_;
+  Projection out_;
+  const WeightVector* convolution_;
+  const WeightVector* a_log_;
+  const WeightVector* dt_bias_;
+  Norm output_norm_;
+  const Pool* slots_;
+  const Pool* mixed_;
+};
+
+}  // namespace krait

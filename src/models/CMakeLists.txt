@@ -1,0 +1,1 @@
+krait_library(models PUBLIC krait_layers krait_checkpoint)

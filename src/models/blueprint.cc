@@ -1,0 +1,194 @@
+#include "models/blueprint.h"
+
+#include <fmt/ranges.h>
+
+#include <numeric>
+#include <ranges>
+#include <set>
+
+#include "base/error.h"
+
+namespace krait {
+namespace {
+
+DType declared_type(const Config& root) {
+  const auto name_in = [](const Config& config, const std::string& fallback) {
+    return config.text("dtype", config.text("torch_dtype", fallback));
+  };
+  const std::string name = name_in(root.text_model(), name_in(root, "bfloat16"));
+  if (name == "float32") return DType::kF32;
+  return name == "float16" ? DType::kF16 : DType::kBF16;
+}
+
+DType choose_kv_type(ComputeType compute, DType declared) {
+  if (compute == ComputeType::kFloat32) return DType::kF32;
+  const bool half =
+      compute == ComputeType::kAuto ? declared == DType::kF16 : compute == ComputeType::kFloat16;
+  return half ? DType::kF16 : DType::kBF16;
+}
+
+WeightFormat choose_format(MatrixRole role, DType stored, Precision precision) {
+  if (role != MatrixRole::kGate && precision.quantization != Quantization::kNone) {
+    if (precision.quantization == Quantization::kInt8 || role == MatrixRole::kEmbedding)
+      return WeightFormat::kInt8;
+    return role == MatrixRole::kHead ? WeightFormat::kInt4Refined : WeightFormat::kInt4;
+  }
+  if (stored == DType::kF32) return WeightFormat::kF32;
+  if (stored == DType::kF16) return WeightFormat::kF16;
+  const bool float_input = role == MatrixRole::kGate || precision.compute == ComputeType::kFloat32;
+  return float_input ? WeightFormat::kBF16 : WeightFormat::kBF16Dot;
+}
+
+// Some tied checkpoints store the head as well. If it differs from the embedding, transformers uses it.
+bool is_tied(const Config& root, const TensorIndex& tensors) {
+  constexpr std::string_view kKey = "tie_word_embeddings";
+  if (!root.flag(kKey, false) && !root.text_model().flag(kKey, false)) return false;
+  const auto head = tensors.find("lm_head.weight");
+  const auto embedding = tensors.find("model.embed_tokens.weight");
+  return head == tensors.end() || embedding == tensors.end() || head->second.equals(embedding->second);
+}
+
+size_t element_count(const TensorShape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
+}
+
+size_t unit_bytes(const auto& pools) {
+  size_t bytes = 0;
+  for (const Pool& pool : pools) bytes += pool.unit_bytes;
+  return bytes;
+}
+
+}  // namespace
+
+Blueprint::Blueprint(const ModelSource& source, Weights weights) : folder_(source.folder) {
+  const Config root = Config::from_folder(folder_, source.config_overrides);
+  if (const auto quantized = root.section("quantization_config")) {
+    quantized->refuse("quant_method", fmt::format("is {:?}; Krait reads unquantized checkpoints, and "
+                                                  "--quantization int8 or int4 shrinks one as it loads",
+                                                  quantized->text("quant_method", "unnamed")));
+  }
+  family_ = root.text("model_type");
+  const DType declared = declared_type(root);
+  ModelSpec spec{.config = root.text_model(), .kv_type = choose_kv_type(source.precision.compute, declared)};
+  const ModelBuilder build = find_family(family_);
+  if (weights == Weights::kRequired || has_safetensors(folder_)) tensors_ = read_safetensors(folder_);
+  spec.tied_head = is_tied(root, tensors_);
+  model_ = build(spec, inventory_);
+
+  const bool has_weights = weights == Weights::kRequired || !tensors_.empty();
+  // Overrides may cut a model down on purpose.
+  if (has_weights) check_tensors(/*all_must_be_used=*/source.config_overrides.empty());
+  for (WeightMatrix& matrix : inventory_.matrices) {
+    const DType stored = has_weights ? stored_type(matrix) : declared;
+    matrix.packed.shape.format = choose_format(matrix.role, stored, source.precision);
+  }
+}
+
+const StoredTensor& Blueprint::find(const TensorName& wanted) const {
+  const auto entry = tensors_.find(wanted.name);
+  if (entry == tensors_.end()) {
+    throw Error("{} lacks the tensor {}, which its config.json calls for", folder_.string(), wanted.name);
+  }
+  const StoredTensor& tensor = entry->second;
+  const std::string file = tensor.file->path().string();
+  if (tensor.shape != wanted.shape) {
+    throw Error("{}: {} has shape {}, but config.json calls for {}", file, tensor.name, tensor.shape,
+                wanted.shape);
+  }
+  if (tensor.bytes != element_count(tensor.shape) * size_of(tensor.type())) {
+    throw Error("{}: {} has {} bytes, which does not fit its shape and type", file, tensor.name,
+                tensor.bytes);
+  }
+  return tensor;
+}
+
+void Blueprint::check_tensors(bool all_must_be_used) const {
+  std::set<const StoredTensor*> used;
+  const auto visit = [&](const auto& weights) {
+    for (const auto& weight : weights) {
+      for (const TensorName& part : weight.parts) used.insert(&find(part));
+    }
+  };
+  visit(inventory_.matrices);
+  visit(inventory_.vectors);
+  for (const auto& [name, tensor] : tensors_) {
+    const bool matters = name.starts_with("model.layers.") && !name.ends_with(".inv_freq");
+    if (all_must_be_used && matters && !used.contains(&tensor)) {
+      throw Error("{} holds the tensor {:?}, which its config.json has no place for", folder_.string(),
+                  tensor.name);
+    }
+  }
+}
+
+// The narrowest type that holds every part exactly.
+DType Blueprint::stored_type(const WeightMatrix& matrix) const {
+  const DType first = find(matrix.parts[0]).type();
+  for (const TensorName& part : matrix.parts) {
+    if (find(part).type() != first) return DType::kF32;
+  }
+  return first;
+}
+
+ModelFootprint Blueprint::footprint() const {
+  ModelFootprint total{.per_page = unit_bytes(inventory_.page_pools),
+                       .per_slot = unit_bytes(inventory_.slot_pools),
+                       .per_row = unit_bytes(std::views::values(inventory_.row_pools))};
+  for (const WeightVector& vector : inventory_.vectors) {
+    for (const TensorName& part : vector.parts) total.weights += sizeof(float) * element_count(part.shape);
+  }
+  total.streamed = total.weights;
+  for (const auto& [parts, role, packed] : inventory_.matrices) {
+    total.weights += packed.shape.packed_bytes();
+    if (role == MatrixRole::kEmbedding) continue;
+    total.streamed += packed.shape.streamed_bytes();
+    (role == MatrixRole::kHead ? total.head_weight_count : total.layer_weight_count) +=
+        packed.shape.weight_count();
+  }
+  return total;
+}
+
+DeviceLimits Blueprint::measure_limits(Device& device) const {
+  std::vector<Matrix> streamed;
+  WeightFormat format{};
+  for (const auto& [parts, role, packed] : inventory_.matrices) {
+    if (role != MatrixRole::kEmbedding) streamed.push_back(packed);
+    if (role == MatrixRole::kProjection) format = packed.shape.format;
+  }
+  return device.measure_limits(streamed, format);
+}
+
+void Blueprint::load(Device& device, int pages, int slots, int rows,
+                     const std::function<void(double)>& progress) {
+  for (Pool& pool : inventory_.page_pools) pool.data = device.allocate(pool.unit_bytes * pages);
+  for (Pool& pool : inventory_.slot_pools) pool.data = device.allocate(pool.unit_bytes * slots);
+  for (auto& [use, pool] : inventory_.row_pools) pool.data = device.allocate(pool.unit_bytes * rows);
+
+  for (WeightVector& vector : inventory_.vectors) {
+    std::vector<float> values;
+    for (const TensorName& part : vector.parts)
+      std::ranges::copy(find(part).to_floats(), std::back_inserter(values));
+    if (vector.adjust) vector.adjust(values);
+    vector.data = device.upload(values);
+  }
+
+  const auto total_bytes = static_cast<double>(footprint().weights);
+  double done_bytes = 0;
+  for (WeightMatrix& matrix : inventory_.matrices) {
+    std::vector<RowSource> sources;
+    for (const TensorName& part : matrix.parts) {
+      const StoredTensor& tensor = find(part);
+      const size_t row_bytes = tensor.bytes / tensor.shape[0];
+      sources.push_back({.type = tensor.type(),
+                         .rows = static_cast<int>(tensor.shape[0]),
+                         .read = [&tensor, row_bytes](int first_row, std::span<std::byte> out) {
+                           tensor.read(first_row * row_bytes, out);
+                         }});
+    }
+    matrix.packed = device.pack(matrix.packed.shape, sources);
+    done_bytes += static_cast<double>(matrix.packed.shape.packed_bytes());
+    progress(done_bytes / total_bytes);
+  }
+  tensors_.clear();
+}
+
+}  // namespace krait

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "base/precision.h"
+#include "checkpoint/safetensors.h"
+#include "models/model.h"
+
+namespace krait {
+
+struct ModelSource {
+  std::filesystem::path folder;
+  std::string config_overrides;  // a JSON object, or empty
+  Precision precision;
+};
+
+// Bytes of device memory, and the work of one token.
+struct ModelFootprint {
+  size_t weights = 0;
+  size_t per_page = 0;
+  size_t per_slot = 0;
+  size_t per_row = 0;             // activations of each token in a step
+  size_t streamed = 0;            // of the weights, what a decode step reads
+  size_t layer_weight_count = 0;  // multiply-adds for each token, less the mixers' own
+  size_t head_weight_count = 0;   // and for each row of logits
+};
+
+// A model that is built and sized, but has no memory until load().
+class Blueprint {
+ public:
+  enum class Weights : uint8_t {
+    kRequired,  // every tensor is checked against the config
+    kIfPresent  // a folder with config.json alone will do, but then cannot be loaded
+  };
+
+  Blueprint(const ModelSource& source, Weights weights);
+
+  const std::string& family() const { return family_; }
+  const Model& model() const { return *model_; }
+  ModelFootprint footprint() const;
+  DeviceLimits measure_limits(Device& device) const;  // on the loaded weights
+
+  // Packs the weights onto the device and reserves its pools. Reports the share done, from 0 to 1.
+  void load(Device& device, int pages, int slots, int rows, const std::function<void(double)>& progress);
+
+ private:
+  const StoredTensor& find(const TensorName& wanted) const;
+  void check_tensors(bool all_must_be_used) const;
+  DType stored_type(const WeightMatrix& matrix) const;
+
+  std::filesystem::path folder_;
+  TensorIndex tensors_;
+  std::string family_;
+  Inventory inventory_;
+  std::unique_ptr<Model> model_;
+};
+
+}  // namespace krait

@@ -1,0 +1,27 @@
+#include "models/families.h"
+
+#include <fmt/ranges.h>
+
+#include <map>
+#include <ranges>
+
+#include "base/error.h"
+
+namespace krait {
+
+ModelBuilder find_family(const std::string& model_type) {
+  static const std::map<std::string, ModelBuilder> families = {
+      {"llama", build_llama},
+      {"qwen3", build_qwen3},
+      {"qwen3_5", build_qwen3_5},
+      {"qwen3_5_text", build_qwen3_5},
+  };
+  const auto family = families.find(model_type);
+  if (family == families.end()) {
+    throw Error("model_type {:?} is not a family that Krait runs; it runs {}", model_type,
+                fmt::join(std::views::keys(families), ", "));
+  }
+  return family->second;
+}
+
+}  // namespace krait

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "models/model.h"
+
+namespace krait {
+
+std::unique_ptr<Model> build_llama(const ModelSpec& spec, Inventory& inventory);
+std::unique_ptr<Model> build_qwen3(const ModelSpec& spec, Inventory& inventory);
+std::unique_ptr<Model> build_qwen3_5(const ModelSpec& spec, Inventory& inventory);
+
+}  // namespace krait

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+
+#include "checkpoint/config.h"
+#include "layers/inventory.h"
+#include "ops/device.h"
+
+namespace krait {
+
+struct ModelSizes {
+  int vocab = 0;
+  int hidden = 0;
+  int context_length = 0;
+};
+
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual const ModelSizes& sizes() const = 0;
+
+  // Runs the device's current step, and returns the last hidden state of each of its rows.
+  virtual Rows forward(Device& device, int rows) const = 0;
+  virtual void compute_logits(Device& device, Rows hidden, Rows logits) const = 0;
+};
+
+// What a family builds its model from.
+struct ModelSpec {
+  Config config;  // of the text model
+  DType kv_type = DType::kBF16;
+  bool tied_head = false;
+};
+
+// Builds a model and lists its needs in `inventory`. An option that would change the results and is not
+// implemented throws an Error that names it.
+using ModelBuilder = std::unique_ptr<Model> (*)(const ModelSpec& spec, Inventory& inventory);
+
+// Throws for a `model_type` that Krait does not run.
+ModelBuilder find_family(const std::string& model_type);
+
+}  // namespace krait

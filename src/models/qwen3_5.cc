@@ -1,0 +1,72 @@
+#include <fmt/format.h>
+
+#include "layers/gated_delta.h"
+#include "models/common_config.h"
+#include "models/decoder.h"
+#include "models/families.h"
+#include "models/rope_config.h"
+
+namespace krait {
+namespace {
+
+std::vector<std::string> read_layer_types(const Config& config) {
+  const size_t layers = config.count("num_hidden_layers");
+  std::vector<std::string> types;
+  if (config.has("layer_types")) {
+    types = config.texts("layer_types");
+    if (types.size() != layers) {
+      config.refuse("layer_types", fmt::format("has {} entries for {} layers", types.size(), layers));
+    }
+  }
+  const int interval = config.count("full_attention_interval", 4);
+  while (types.size() < layers) {
+    types.emplace_back((types.size() + 1) % interval == 0 ? "full_attention" : "linear_attention");
+  }
+  return types;
+}
+
+GatedDeltaConfig read_gated_delta(const Config& config) {
+  const int key_heads = config.count("linear_num_key_heads");
+  return {.hidden = config.size("hidden_size"),
+          .shape = {.key_heads = key_heads,
+                    .value_heads =
+                        read_multiple(config, "linear_num_value_heads", "linear_num_key_heads", key_heads),
+                    .key_dim = config.count("linear_key_head_dim", 128),
+                    .value_dim = config.count("linear_value_head_dim", 128),
+                    .taps = config.size("linear_conv_kernel_dim", 4, kMaxConvolutionTaps)},
+          .norm_epsilon = read_norm_style(config).epsilon};
+}
+
+}  // namespace
+
+// The multimodal rotary sections do not matter here: for text, all three positions are the same.
+std::unique_ptr<Model> build_qwen3_5(const ModelSpec& spec, Inventory& inventory) {
+  const Config& config = spec.config;
+  if (!config.flag("attn_output_gate", true)) config.refuse("attn_output_gate", "false is not implemented");
+  if (const std::string gate = config.text("output_gate_type", "silu"); gate != "silu" && gate != "swish") {
+    config.refuse("output_gate_type", fmt::format("is {:?}; only silu is implemented", gate));
+  }
+  NormStyle norm = read_norm_style(config);
+  norm.zero_centered = true;
+  AttentionConfig attention = read_attention(spec, 256);
+  attention.shape.gated = true;
+  attention.head_norm = norm;
+
+  auto model =
+      std::make_unique<Decoder>(inventory, spec, norm, read_rope(config, attention.shape.head_dim, 0.25));
+  for (int i = 0; const std::string& type : read_layer_types(config)) {
+    const std::string block = Decoder::block_name(i++);
+    std::unique_ptr<Layer> mixer;
+    if (type == "linear_attention") {
+      mixer = std::make_unique<GatedDelta>(inventory, block + ".linear_attn", read_gated_delta(config));
+    } else if (type == "full_attention") {
+      mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, model->rotary());
+    } else {
+      config.refuse("layer_types", fmt::format("holds {:?}, which is not implemented", type));
+    }
+    model->add_block(std::move(mixer), build_mlp(inventory, config, block));
+  }
+  return model;
+}
+
+}  // namespace krait
