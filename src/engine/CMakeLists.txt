@@ -1,1 +1,2 @@
-krait_library(engine PUBLIC krait_base krait_text)
+find_package(spdlog REQUIRED GLOBAL)
+krait_library(engine PUBLIC krait_base krait_text krait_models PRIVATE krait_cpu spdlog::spdlog)

@@ -1,0 +1,94 @@
+"""Tiny random checkpoints, saved by transformers, with a tokenizer and a chat template."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+VOCAB_SIZE = 515  # a few more than the tokenizer has, as in real checkpoints
+SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+COMMON = {
+    "vocab_size": VOCAB_SIZE,
+    "hidden_size": 96,
+    "intermediate_size": 200,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "max_position_embeddings": 4096,
+    "rms_norm_eps": 1e-3,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5000.0},
+}
+QWEN3_5 = {
+    "num_hidden_layers": 4,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 48,
+}
+VISION = {
+    "depth": 1,
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_heads": 2,
+    "num_position_embeddings": 4,
+}
+
+
+def make_tokenizer():
+    """The 256 bytes, pairs of letters, and the special tokens."""
+    letters = "abcdefghijklmno"
+    merges = [(first, second) for first in letters + "Ġ" for second in letters]
+    tokens = sorted(pre_tokenizers.ByteLevel.alphabet()) + [first + second for first, second in merges]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(SPECIAL_TOKENS)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE
+    )
+
+
+def make_model(family, config):
+    if family == "llama":
+        return transformers.LlamaForCausalLM(transformers.LlamaConfig(**COMMON | config))
+    if family == "qwen3":
+        return transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**COMMON | config))
+    text = COMMON | QWEN3_5 | config
+    text["rope_parameters"] = {"mrope_section": [1, 1, 1]} | text["rope_parameters"]
+    if family == "qwen3_5_text":
+        return transformers.Qwen3_5ForCausalLM(transformers.Qwen3_5TextConfig(**text))
+    tied = text.get("tie_word_embeddings", False)
+    whole = transformers.Qwen3_5Config(text_config=text, vision_config=dict(VISION), tie_word_embeddings=tied)
+    return transformers.Qwen3_5ForConditionalGeneration(whole)
+
+
+@torch.no_grad()
+def randomize(model):
+    """Moves every parameter away from its initial value, so that skipping one changes the output."""
+    for name, parameter in model.named_parameters():
+        if name.endswith("A_log"):
+            parameter.uniform_(
+                -4, 1
+            )  # from heads that remember hundreds of tokens to ones that forget at once
+        elif parameter.ndim == 1:
+            parameter.add_(0.3 * torch.randn_like(parameter))
+        else:
+            gain = 2 if "embed_tokens" in name or "lm_head" in name else 1
+            parameter.normal_(0, gain * parameter[0].numel() ** -0.5)
+
+
+def make_checkpoint(folder, family="qwen3_5", *, dtype=torch.float32, shard_size="1GB", seed=0, **config):
+    """Saves a checkpoint in `folder`, and returns the same weights as a float32 transformers model."""
+    torch.manual_seed(seed)
+    tokenizer = make_tokenizer()
+    tokenizer.save_pretrained(folder)
+    model = make_model(family, {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None} | config)
+    randomize(model)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    # Loaded again, because converting a model also rounds its rotary frequencies.
+    return type(model).from_pretrained(folder, dtype=torch.float32).eval()
