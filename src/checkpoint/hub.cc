@@ -1,0 +1,152 @@
+#include "checkpoint/hub.h"
+
+#include <spdlog/spdlog.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+#include <vector>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/client.h"
+#include "checkpoint/hub/names.h"
+#include "checkpoint/hub/settings.h"
+
+namespace krait {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kWeightIndex = "model.safetensors.index.json";
+
+// The files that hold the weights. An index counts only where there is no single file.
+std::set<std::string> weight_files(const fs::path& snapshot) {
+  const fs::path index_path = snapshot / kWeightIndex;
+  if (fs::exists(snapshot / kWeights) || !fs::exists(index_path)) return {kWeights};
+  const Json index = read_json_file(index_path);
+  if (!index.contains("weight_map")) throw Error("{} has no weight_map", index_path.string());
+  std::set<std::string> names;
+  for (const Json& name : index["weight_map"]) {
+    if (!name.is_string() || !is_inner_path(name.get<std::string>())) {
+      throw Error("{} names {:.200}, which is not a file inside the model", index_path.string(), name.dump());
+    }
+    names.insert(name.get<std::string>());
+  }
+  return names;
+}
+
+// A revision of a repository, on its way from the hub to the cache.
+class Repository {
+ public:
+  Repository(const std::string& name, const HubOptions& options, const HubSettings& settings)
+      : name_(name),
+        options_(options),
+        cache_(options.download_dir.empty() ? settings.cache : options.download_dir, name),
+        commit_(cache_.commit_of(options.revision)) {}
+
+  fs::path snapshot() const { return cache_.snapshot(commit_); }
+
+  // The first file that the cache lacks and the caller cannot do without, or nothing.
+  std::string missing_file() const {
+    if (commit_.empty() || !has(kConfig)) return kConfig;
+    if (options_.fetch != HubFetch::kModel) return "";
+    for (const std::string& name : weight_files(snapshot())) {
+      if (!has(name)) return name;
+    }
+    return "";
+  }
+
+  void update(HubClient& client) {
+    const bool knew_revision = !commit_.empty();
+    if (commit_ != options_.revision || !has(kConfig)) {
+      const std::optional<HubFile> config = client.look_up(options_.revision, kConfig);
+      if (!config) throw Error("{} is neither a folder nor a hub model with a {}", name_, kConfig);
+      commit_ = config->commit;
+      if (!has(kConfig)) cache_.add(client, {{*config}});
+    }
+    if (options_.fetch == HubFetch::kModel) fetch_model(client);
+    // The revision moves last, and only to a whole model, so that the old one serves until then.
+    if (options_.fetch == HubFetch::kModel || !knew_revision) cache_.set_commit(options_.revision, commit_);
+  }
+
+ private:
+  bool has(const std::string& name) const { return fs::exists(snapshot() / name); }
+
+  // Adds the file to `wanted` unless the cache has it. False if the hub has no such file.
+  bool want(HubClient& client, const std::string& name, std::vector<HubFile>& wanted) const {
+    if (has(name)) return true;
+    if (cache_.is_absent(commit_, name)) return false;
+    const std::optional<HubFile> file = client.look_up(commit_, name);
+    if (file) {
+      wanted.push_back(*file);
+    } else {
+      cache_.mark_absent(commit_, name);
+    }
+    return file.has_value();
+  }
+
+  // The weights come last, so a snapshot that has them has all else.
+  void fetch_model(HubClient& client) const {
+    std::vector<HubFile> wanted;
+    for (const char* name :
+         {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+          "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"}) {
+      want(client, name, wanted);
+    }
+    if (want(client, kWeights, wanted)) return cache_.add(client, wanted);
+    if (!want(client, kWeightIndex, wanted)) throw Error("{} has no weights in safetensors files", name_);
+    cache_.add(client, wanted);
+
+    wanted.clear();
+    for (const std::string& name : weight_files(snapshot())) {
+      if (!want(client, name, wanted)) throw Error("{} lacks {}, which its index names", name_, name);
+    }
+    cache_.add(client, wanted);
+  }
+
+  std::string name_;
+  HubOptions options_;
+  HubCache cache_;
+  std::string commit_;
+};
+
+fs::path resolve_on_hub(const std::string& name, const HubOptions& options) {
+  if (!is_inner_path(options.revision)) throw Error("{:?} is not a branch, tag or commit", options.revision);
+  const HubSettings settings = HubSettings::from_environment();
+  Repository repository(name, options, settings);
+  fs::path cached = repository.snapshot();
+  const std::string missing = repository.missing_file();
+  if (settings.offline || options.fetch == HubFetch::kNothing) {
+    if (missing.empty()) return cached;
+    throw Error("{} is not a folder, and the Hugging Face cache lacks its {}{}", name, missing,
+                settings.offline ? " (HF_HUB_OFFLINE forbids a download)" : "");
+  }
+
+  HubClient client(settings, name, /*impatient=*/missing.empty());
+  try {
+    repository.update(client);
+    return repository.snapshot();
+  } catch (const std::runtime_error& error) {
+    if (!missing.empty()) throw;
+    spdlog::warn("using the cached copy: {}", error.what());
+    return cached;
+  }
+}
+
+}  // namespace
+
+fs::path resolve_model_path(const std::string& name_or_folder, const HubOptions& options) try {
+  if (fs::is_directory(name_or_folder)) return name_or_folder;
+  if (fs::exists(name_or_folder)) throw Error("{:?} is a file: give the model's folder", name_or_folder);
+  if (!is_repository_name(name_or_folder) || name_or_folder.ends_with(".safetensors")) {
+    throw Error("the model folder {:?} does not exist", name_or_folder);
+  }
+  return resolve_on_hub(name_or_folder, options);
+} catch (const fs::filesystem_error& error) {
+  throw Error("cannot use {:?}: {}", error.path1().string(), error.code().message());
+}
+
+}  // namespace krait
