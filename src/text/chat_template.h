@@ -1,20 +1,15 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "base/json.h"
+#include "text/chat_template_files.h"
 #include "text/prompt.h"
 
 namespace krait {
-
-namespace jinja {
-class Template;
-}
 
 // Borrows the request's parts. A pointer to nothing and a pointer to JSON null both mean "not given".
 struct ChatInput {
@@ -30,22 +25,24 @@ struct ChatInput {
 // Copies are cheap, and any number of threads may render at once.
 class ChatTemplate {
  public:
-  using SpecialTokens = std::map<std::string, std::string>;  // "bos_token" -> "<s>"
-
   // The template of a checkpoint, or the one in `override_file` with the checkpoint's special tokens.
   // A base model has none.
   static std::optional<ChatTemplate> from_folder(const std::filesystem::path& folder,
                                                  const std::filesystem::path& override_file = {});
 
-  ChatTemplate(std::string_view source, SpecialTokens special_tokens);
+  ChatTemplate(std::string_view source, const SpecialTokens& special_tokens);
 
   // Reshapes the messages as this template expects them (text/chat_messages.h) and renders them.
   // Every Error is the request's fault or the template's, and says which.
   Prompt render(const ChatInput& input) const;
 
  private:
-  std::shared_ptr<const jinja::Template> template_;
-  SpecialTokens special_tokens_;
+  class Variant;
+
+  ChatTemplate(const ChatTemplateSources& sources, const SpecialTokens& special_tokens);
+
+  std::shared_ptr<const Variant> ordinary_;
+  std::shared_ptr<const Variant> tool_use_;  // for requests with tools, if the model has a second template
 };
 
 }  // namespace krait

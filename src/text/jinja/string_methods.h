@@ -1,0 +1,9 @@
+#pragma once
+
+#include "text/jinja/objects.h"
+
+namespace krait::jinja {
+
+Builtins string_methods();
+
+}  // namespace krait::jinja
