@@ -7,6 +7,7 @@ dependencies:
   - transformers=5.17
   - tokenizers=0.23
   - jinja2
+  - pip
   - pytest=9
   - openai=2.29
   - clang-tools=22
