@@ -10,4 +10,6 @@ using Words = std::span<const std::string>;
 
 bool asks_for_help(Words words);
 
+int serve_command(Words words);
+
 }  // namespace krait

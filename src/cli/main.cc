@@ -22,7 +22,9 @@ struct Command {
   int error_status = kFailure;  // when `run` throws
 };
 
-const std::vector<Command> kCommands = {};
+const std::vector<Command> kCommands = {
+    {"serve", "serve a model over HTTP", serve_command},
+};
 
 void print_help() {
   fmt::print("Krait serves hybrid language models with SGLang's flags and API.\n\n");
