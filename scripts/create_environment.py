@@ -1,0 +1,16 @@
+"""Creates a conda environment where no conda client is installed: create_environment.py PREFIX PACKAGE..."""
+
+import asyncio
+import sys
+
+import rattler
+
+
+async def create(prefix: str, packages: list[str]) -> None:
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+    # The compiler's link script is what makes programs find the environment's libraries.
+    await rattler.install(records, target_prefix=prefix, execute_link_scripts=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(create(sys.argv[1], sys.argv[2:]))
