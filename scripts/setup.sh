@@ -50,7 +50,8 @@ create_environment() {
   done
   python3 -m pip --version >/dev/null 2>&1 ||
     fail "found neither micromamba, mamba, conda nor pip; on Debian or Ubuntu run: sudo apt install python3-pip"
-  python3 -m pip install --quiet --upgrade --target "$root/.env/client" 'py-rattler==0.28.*' &&
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --upgrade --target "$root/.env/client" \
+    'py-rattler==0.28.*' &&
     PYTHONPATH=$root/.env/client python3 "$root/scripts/create_environment.py" "$@"
 }
 
