@@ -11,6 +11,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "ops/rows.h"
@@ -41,11 +42,19 @@ HWY_INLINE Ints splat_bits(const void* bytes) {
   return hn::Set(kInts, bits);
 }
 
+// Below AVX2, Highway's vector conversions of float16 turn infinity and NaN into finite numbers.
+template <class T>
+inline constexpr bool kConvertsByLane = hwy::IsSame<T, hwy::float16_t>() && HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
+
 // One vector of float, float16 or bfloat16.
 template <class T>
 HWY_INLINE Floats load(const T* from) {
   if constexpr (hwy::IsSame<T, float>()) {
     return hn::LoadU(kFloats, from);
+  } else if constexpr (kConvertsByLane<T>) {
+    float lanes[kLanes];
+    std::transform(from, from + kLanes, lanes, hwy::F32FromF16);
+    return hn::LoadU(kFloats, lanes);
   } else {
     return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, FloatTag>(), from));
   }
@@ -55,6 +64,8 @@ template <class T>
 HWY_INLINE void store(Floats values, T* to) {
   if constexpr (hwy::IsSame<T, float>()) {
     hn::StoreU(values, kFloats, to);
+  } else if constexpr (kConvertsByLane<T>) {
+    for (int i = 0; i < kLanes; ++i) to[i] = hwy::F16FromF32(hn::ExtractLane(values, i));
   } else {
     const hn::Rebind<T, FloatTag> narrow;
     hn::StoreU(hn::DemoteTo(narrow, values), narrow, to);

@@ -1,0 +1,1 @@
+krait_test(ops krait_cpu)

@@ -1,0 +1,120 @@
+#include <functional>
+
+#include "ops/device_fixture.h"
+
+namespace krait {
+namespace {
+
+KRAIT_DEVICE_SUITE(Mixer);
+
+constexpr int kSlots = 2;
+constexpr int kPagesPerSlot = 10;
+constexpr int kLengths[] = {300, 41, 1, 70};  // past one softmax segment; the last two reuse a slot
+
+// A mixer bound to a device and its memory: maps one step's input rows to its output rows.
+using Apply = std::function<Rows(Rows input)>;
+using Bind = std::function<Apply(Device&)>;
+
+// Feeds the sequences through two slots, `chunk()` tokens of each at a time. Returns all outputs, in order
+// of sequence and position.
+Values run_sequences(Device& device, const Bind& bind, const std::vector<Values>& inputs, int width, const std::function<int()>& chunk) {
+  const Apply apply = bind(device);
+  std::vector<int32_t> pages[kSlots];
+  for (int page = kSlots * kPagesPerSlot - 1; page >= 0; --page) pages[page % kSlots].push_back(page);
+  std::vector<Values> outputs(inputs.size());
+  std::vector<int> positions(inputs.size());
+  std::vector<size_t> queues[kSlots] = {{0}, {3, 2, 1}};
+  while (!queues[0].empty() || !queues[1].empty()) {
+    std::vector<SequenceStep> sequences;
+    Values input;
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (queues[slot].empty()) continue;
+      const size_t index = queues[slot].back();
+      const int position = positions[index];
+      const int count = std::min(chunk(), kLengths[index] - position);
+      sequences.push_back({position, count, slot, position == 0, pages[slot]});
+      input.insert(input.end(), &inputs[index][position * width], &inputs[index][position * width] + count * width);
+    }
+    const std::vector<TokenId> tokens(input.size() / width);
+    device.begin_step({tokens, sequences});
+    Rows output = apply(make_rows(device, static_cast<int>(tokens.size()), width, input));
+    for (const SequenceStep& sequence : sequences) {
+      std::vector<size_t>& queue = queues[sequence.state_slot];
+      output.count = sequence.token_count;
+      std::ranges::copy(values_of(output), std::back_inserter(outputs[queue.back()]));
+      output.data = output.row(output.count);
+      positions[queue.back()] += sequence.token_count;
+      if (positions[queue.back()] == kLengths[queue.back()]) queue.pop_back();
+    }
+  }
+  Values all;
+  for (const Values& output : outputs) all.insert(all.end(), output.begin(), output.end());
+  return all;
+}
+
+// Close to the reference, and the same bits however the sequences are cut and whatever the threads.
+void expect_agreement(Device& device, Device& reference, const Bind& bind, int width, double tolerance) {
+  std::mt19937 random(2);
+  std::normal_distribution<float> normal;
+  std::vector<Values> inputs;
+  for (const int length : kLengths) std::ranges::generate(inputs.emplace_back(length * width), [&] { return normal(random); });
+  const auto whole = [] { return 1000; };
+  const Values actual = run_sequences(device, bind, inputs, width, whole);
+  EXPECT_LT(relative_error(actual, run_sequences(reference, bind, inputs, width, whole)), tolerance);
+  EXPECT_TRUE(run_sequences(device, bind, inputs, width, [] { return 1; }) == actual);
+  EXPECT_TRUE(run_sequences(*make_cpu_device(1), bind, inputs, width, [&] { return static_cast<int>(1 + random() % 45); }) == actual);
+}
+
+TEST_P(Mixer, AttentionMatchesTheReference) {
+  const std::pair<AttentionShape, double> cases[] = {
+      {{.heads = 6, .kv_heads = 2, .head_dim = 44, .gated = true, .kv_type = DType::kF32}, 2e-5},
+      {{.heads = 1, .kv_heads = 1, .head_dim = 64, .gated = false, .kv_type = DType::kF16}, 0.01},
+      {{.heads = 4, .kv_heads = 1, .head_dim = 32, .gated = false, .kv_type = DType::kBF16}, 0.08}};
+  for (const auto& [shape, tolerance] : cases) {
+    const Values norm = normal(shape.head_dim);
+    const Values frequencies = normal(shape.gated ? 5 : shape.head_dim / 2);
+    const Bind bind = [&](Device& device) -> Apply {
+      AttentionOp op{.shape = shape, .scale = 0.2F};
+      if (shape.gated) op.query_norm = op.key_norm = {device.upload(norm), 0.1F};
+      op.pages = allocate_poisoned(device, 2 * shape.page_bytes() * kSlots * kPagesPerSlot);
+      return [&, op](Rows input) mutable {
+        op.input = input;
+        op.rotary = make_rows(device, input.count, 2 * static_cast<int>(frequencies.size()));
+        op.output = make_rows(device, input.count, shape.output_width());
+        device.rotary({device.upload(frequencies), 1.1F, op.rotary});
+        device.attention(op);
+        return op.output;
+      };
+    };
+    expect_agreement(*device_, *reference_, bind, shape.input_width(), tolerance);
+  }
+}
+
+TEST_P(Mixer, GatedDeltaMatchesTheReference) {
+  for (const GatedDeltaShape& shape : {GatedDeltaShape{2, 6, 20, 44, 4}, {1, 1, 64, 32, 1}, {2, 2, 32, 8, 7}}) {
+    const Values convolution = normal(shape.taps * shape.channels(), 0.5F);
+    const Values a_log = {-6, 5, -2, 0, -4, 1};  // from hardly any decay to all of it in one token
+    const Values dt_bias = normal(shape.value_heads);
+    const Values norm = normal(shape.value_dim);
+    const Bind bind = [&](Device& device) -> Apply {
+      GatedDeltaOp op{.shape = shape,
+                      .convolution = device.upload(convolution),
+                      .a_log = device.upload(a_log),
+                      .dt_bias = device.upload(dt_bias),
+                      .output_norm = {device.upload(norm), 1e-3F},
+                      .slots = allocate_poisoned(device, shape.slot_bytes() * kSlots)};
+      return [&, op](Rows input) mutable {
+        op.input = input;
+        op.gates = make_rows(device, input.count, 2 * shape.value_heads);
+        for (int row = 0; row < input.count; ++row) std::copy_n(input.row(row), op.gates.width, op.gates.row(row));
+        op.output = make_rows(device, input.count, shape.output_width());
+        device.gated_delta(op);
+        return op.output;
+      };
+    };
+    expect_agreement(*device_, *reference_, bind, shape.input_width(), 5e-5);
+  }
+}
+
+}  // namespace
+}  // namespace krait
