@@ -123,6 +123,13 @@ struct BatchItem {
   }
 };
 
+// A max_new_tokens that is given as null sets no limit.
+SamplingParams read_sampling_params(const BatchItem& item, SamplingParams defaults) {
+  const Field fields = item["sampling_params"];
+  if (!fields || !fields.json()->contains("max_new_tokens")) defaults.max_new_tokens = kDefaultMaxNewTokens;
+  return read_sampling(fields, std::move(defaults));
+}
+
 std::optional<LogprobParams> read_logprobs(const BatchItem& item) {
   if (!item["return_logprob"].value_or(false)) return std::nullopt;
   LogprobParams logprobs;
@@ -155,17 +162,15 @@ HttpResponse generate(Service& service, const HttpRequest& http) {
   if (is_text == static_cast<bool>(body["input_ids"])) throw Error("give either text or input_ids");
   const Field input = body[is_text ? "text" : "input_ids"];
   const std::vector<Field> prompts = split_batch(input);
-  SamplingParams defaults = service.options.default_sampling;
-  defaults.max_new_tokens = kDefaultMaxNewTokens;
 
   std::vector<Request> requests;
   std::vector<Asked> asked;
   for (const Field& prompt : prompts) {
     if (prompt.is_text() != is_text) prompt.reject(is_text ? "a string" : "a list of token ids");
     const BatchItem item{.body = body, .index = requests.size(), .count = prompts.size()};
-    const Request& request =
-        requests.emplace_back(read_prompt(prompt, service.engine.tokenizer()),
-                              read_sampling(item["sampling_params"], defaults), read_logprobs(item));
+    const Request& request = requests.emplace_back(
+        read_prompt(prompt, service.engine.tokenizer()),
+        read_sampling_params(item, service.options.default_sampling), read_logprobs(item));
     check_requests({&request, 1}, service.engine.limits());  // before the next prompt gets a copy
     asked.insert(asked.end(), request.sampling.choices, describe(request, item["rid"]));
   }

@@ -92,7 +92,7 @@ HttpResponse completions(Service& service, const HttpRequest& http) {
   shared.sampling = read_sampling(body, shared.sampling);
   check_sampling(shared.sampling, service.engine.limits().vocab_size);  // before each prompt gets a copy
   if (body["best_of"].value_or(1) > shared.sampling.choices) throw Error("best_of above n is not supported");
-  if (body["logprobs"]) {
+  if (!body["logprobs"].is_blank()) {
     shared.logprobs = {.top = read_top_logprobs(body["logprobs"])};
     if (echo) shared.logprobs->prompt_start = 0;
   }

@@ -38,6 +38,7 @@ constexpr auto kUnsupported = std::to_array<std::string_view>({
     "session_params",
     "use_beam_search",
     "truncate_prompt_tokens",
+    "chat_template",
 });
 
 std::vector<TokenBias> read_logit_bias(const Field& field) {

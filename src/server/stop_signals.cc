@@ -43,7 +43,8 @@ StopSignals::StopSignals() : state_(std::make_shared<State>()) {
 
 void StopSignals::run(const std::function<void()>& work, std::function<void()> stop) {
   state_->set_stop(std::move(stop));
-  const std::shared_ptr<void> forget_stop(nullptr, [&](void* /*none*/) { state_->set_stop({}); });
+  const auto forget_stop = [](State* state) { state->set_stop({}); };
+  const std::unique_ptr<State, decltype(forget_stop)> on_return(state_.get());
   work();
 }
 
