@@ -7,7 +7,7 @@ TEMPLATE = """
 {%- if tools %}<|im_start|>tools {{ tools | tojson }}<|im_end|>{% endif %}
 {%- for message in messages %}
 <|im_start|>{{ message.role }} {{ message.reasoning_content }} {{ message.content }}
-{%- for call in message.tool_calls %}{{ call.function.name }}({{ call.function.arguments | tojson }}){% endfor -%}
+{%- for call in message.tool_calls %} {{ call.function | tojson }}{% endfor -%}
 <|im_end|>
 {%- endfor %}
 {%- if add_generation_prompt %}<|im_start|>assistant {{ enable_thinking }} {{ reasoning_effort }}{% endif %}
