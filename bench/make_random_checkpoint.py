@@ -40,7 +40,9 @@ def fill(name: str, parameter: torch.Tensor) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="to copy beside it")
+    parser.add_argument(
+        "--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="to copy beside it"
+    )
     arguments = parser.parse_args()
 
     torch.manual_seed(0)

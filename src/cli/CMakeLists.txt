@@ -1,3 +1,3 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(krait ${sources})
-target_link_libraries(krait PRIVATE krait_checkpoint krait_launch krait_server spdlog::spdlog)
+target_link_libraries(krait PRIVATE krait_cpu krait_checkpoint krait_launch krait_server spdlog::spdlog)

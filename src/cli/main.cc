@@ -24,6 +24,7 @@ struct Command {
 
 const std::vector<Command> kCommands = {
     {"serve", "serve a model over HTTP", serve_command},
+    {"bench", "time a model against this machine's limits", bench_command},
 };
 
 void print_help() {

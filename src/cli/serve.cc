@@ -1,9 +1,9 @@
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include "base/units.h"
 #include "checkpoint/hub.h"
 #include "cli/commands.h"
+#include "cli/model_options.h"
 #include "engine/generation_config.h"
 #include "engine/model_runner.h"
 #include "launch/serve_options.h"
@@ -13,31 +13,6 @@
 
 namespace krait {
 namespace {
-
-void start_logging(const ServeOptions& options) {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("krait"));
-  spdlog::set_pattern("[%Y-%m-%d %T] %^%l%$: %v");
-  spdlog::set_level(spdlog::level::from_str(options.log_level));
-  for (const std::string& notice : options.notices) spdlog::warn("{}", notice);
-}
-
-std::filesystem::path find_folder(const std::string& name, const ServeOptions& options, HubFetch fetch) {
-  HubOptions hub{.download_dir = options.download_dir.value_or(""), .fetch = fetch};
-  if (options.revision) hub.revision = *options.revision;
-  return resolve_model_path(name, hub);
-}
-
-RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder) {
-  return {.model = {.folder = folder,
-                    .config_overrides = options.json_model_override_args.value_or(""),
-                    .precision = options.precision},
-          .threads = options.threads,
-          .context_length = options.context_length,
-          .max_running_requests = options.max_running_requests,
-          .max_step_tokens = options.chunked_prefill_size,
-          .max_total_tokens = options.max_total_tokens,
-          .mem_fraction = options.mem_fraction_static};
-}
 
 void print_plan(const ServeOptions& options) {
   const RunnerPlan plan =

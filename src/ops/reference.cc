@@ -79,7 +79,8 @@ void attend(const AttentionOp& op, const SequenceStep& sequence, int row, int po
       for (int i = 0; i < dim; ++i) mean[i] += weights[at] * value[i];
     }
     for (int i = 0; i < dim; ++i) {
-      op.output.row(row)[head * dim + i] = static_cast<float>(mean[i] * (shape.gated ? sigmoid(query[dim + i]) : 1));
+      op.output.row(row)[head * dim + i] =
+          static_cast<float>(mean[i] * (shape.gated ? sigmoid(query[dim + i]) : 1));
     }
   }
 }
@@ -95,7 +96,8 @@ void advance_delta_rule(const GatedDeltaOp& op, float* slot, int row) {
   const auto convolved = [&](int first, int count) {
     Vector out(count);
     for (int i = 0; i < count; ++i) {
-      for (size_t at = first + i; at < recent.size(); at += channels) out[i] += recent[at] * op.convolution[at];
+      for (size_t at = first + i; at < recent.size(); at += channels)
+        out[i] += recent[at] * op.convolution[at];
       out[i] = silu(out[i]);
     }
     return out;
@@ -152,9 +154,13 @@ class ReferenceDevice final : public Device {
  public:
   std::string description() const override { return "the scalar reference"; }
 
-  std::byte* allocate(size_t bytes) override { return reinterpret_cast<std::byte*>(memory_.emplace_back(bytes / sizeof(float) + 1).data()); }
+  std::byte* allocate(size_t bytes) override {
+    return reinterpret_cast<std::byte*>(memory_.emplace_back(bytes / sizeof(float) + 1).data());
+  }
 
-  const float* upload(std::span<const float> values) override { return memory_.emplace_back(values.begin(), values.end()).data(); }
+  const float* upload(std::span<const float> values) override {
+    return memory_.emplace_back(values.begin(), values.end()).data();
+  }
 
   Matrix pack(const MatrixShape& shape, std::span<const RowSource> sources) override {
     std::vector<float>& weights = memory_.emplace_back();
@@ -170,7 +176,8 @@ class ReferenceDevice final : public Device {
   void begin_step(const Step& step) override { step_ = step; }
 
   void embed(const Matrix& table, Rows output) override {
-    for (int row = 0; row < output.count; ++row) std::copy_n(row_of(table, step_.tokens[row]), output.width, output.row(row));
+    for (int row = 0; row < output.count; ++row)
+      std::copy_n(row_of(table, step_.tokens[row]), output.width, output.row(row));
   }
 
   void rotary(const RotaryOp& op) override {
@@ -187,39 +194,50 @@ class ReferenceDevice final : public Device {
   void linear(const LinearOp& op) override {
     for (int row = 0; row < op.input.count; ++row) {
       const Vector x = normalized({op.input.row(row), op.input.row(row) + op.input.width}, op.norm);
-      const auto product = [&](int i) { return dot(x, row_of(op.weights, i)) + (op.bias != nullptr ? op.bias[i] : 0); };
+      const auto product = [&](int i) {
+        return dot(x, row_of(op.weights, i)) + (op.bias != nullptr ? op.bias[i] : 0);
+      };
       for (int i = 0; i < op.output.width; ++i) {
-        const double y = op.weights.shape.gated ? silu(product(i)) * product(op.output.width + i) : product(i);
+        const double y =
+            op.weights.shape.gated ? silu(product(i)) * product(op.output.width + i) : product(i);
         op.output.row(row)[i] = static_cast<float>(op.accumulate ? op.output.row(row)[i] + y : y);
       }
     }
   }
 
   void attention(const AttentionOp& op) override {
-    for_each_token([&](const SequenceStep& sequence, int row, int position) { attend(op, sequence, row, position); });
+    for_each_token(
+        [&](const SequenceStep& sequence, int row, int position) { attend(op, sequence, row, position); });
   }
 
   void gated_delta(const GatedDeltaOp& op) override {
     for_each_token([&](const SequenceStep& sequence, int row, int position) {
       std::byte* slot = op.slots + sequence.state_slot * op.shape.slot_bytes();
-      if (sequence.starts_empty && position == sequence.first_position) std::fill_n(slot, op.shape.slot_bytes(), std::byte{});
+      if (sequence.starts_empty && position == sequence.first_position)
+        std::fill_n(slot, op.shape.slot_bytes(), std::byte{});
       advance_delta_rule(op, reinterpret_cast<float*>(slot), row);
     });
   }
 
   void gather(Rows input, std::span<const TokenQuery> queries, Rows output) override {
-    for (int i = 0; const TokenQuery& query : queries) std::copy_n(input.row(query.row), input.width, output.row(i++));
+    for (int i = 0; const TokenQuery& query : queries)
+      std::copy_n(input.row(query.row), input.width, output.row(i++));
   }
 
-  void choose_tokens(Rows logits, std::span<const TokenQuery> queries, std::span<TokenLogprob> answers) override {
+  void choose_tokens(Rows logits, std::span<const TokenQuery> queries,
+                     std::span<TokenLogprob> answers) override {
     for (int row = 0; row < logits.count; ++row) {
       const TokenQuery& query = queries[row];
       const Vector values(logits.row(row), logits.row(row) + logits.width);
       answers[row] = {};
       if (!std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) continue;
       const Vector chances = softmax(values);
-      const auto score = [&](TokenId token) { return TokenLogprob{token, static_cast<float>(std::log(chances[token]))}; };
-      if (!query.top.empty()) std::ranges::transform(std::span<const TokenId>(ranked(values)).first(query.top.size()), query.top.begin(), score);
+      const auto score = [&](TokenId token) {
+        return TokenLogprob{token, static_cast<float>(std::log(chances[token]))};
+      };
+      if (!query.top.empty())
+        std::ranges::transform(std::span<const TokenId>(ranked(values)).first(query.top.size()),
+                               query.top.begin(), score);
       for (TokenLogprob& entry : query.scored) entry = score(entry.token);
       const TokenId token = query.given != kNoToken ? query.given : draw_token(values, query);
       if (token != kNoToken) answers[row] = score(token);
@@ -231,7 +249,9 @@ class ReferenceDevice final : public Device {
   }
 
  private:
-  static const float* row_of(const Matrix& matrix, size_t row) { return reinterpret_cast<const float*>(matrix.data) + row * matrix.shape.inputs; }
+  static const float* row_of(const Matrix& matrix, size_t row) {
+    return reinterpret_cast<const float*>(matrix.data) + row * matrix.shape.inputs;
+  }
 
   void for_each_token(const auto& body) const {
     for (int row = 0; const SequenceStep& sequence : step_.sequences) {

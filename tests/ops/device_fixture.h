@@ -35,9 +35,10 @@ class DeviceTest : public testing::TestWithParam<std::string> {
   std::unique_ptr<Device> reference_ = make_reference_device();
 };
 
-#define KRAIT_DEVICE_SUITE(Suite) \
-  using Suite = DeviceTest;       \
-  INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::ValuesIn(cpu_instruction_sets()), [](const auto& set) { return set.param; })
+#define KRAIT_DEVICE_SUITE(Suite)                                                 \
+  using Suite = DeviceTest;                                                       \
+  INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::ValuesIn(cpu_instruction_sets()), \
+                           [](const auto& set) { return set.param; })
 
 // Memory that holds NaN in every floating-point type, so that reading what was never written shows.
 inline std::byte* allocate_poisoned(Device& device, size_t bytes) {
@@ -45,14 +46,18 @@ inline std::byte* allocate_poisoned(Device& device, size_t bytes) {
 }
 
 inline Rows make_rows(Device& device, int count, int width, std::span<const float> values = {}) {
-  const Rows rows{reinterpret_cast<float*>(allocate_poisoned(device, sizeof(float) * count * Rows::row_stride(width))), count, width};
-  for (int row = 0; row < count && !values.empty(); ++row) std::copy_n(&values[row * width], width, rows.row(row));
+  const Rows rows{
+      reinterpret_cast<float*>(allocate_poisoned(device, sizeof(float) * count * Rows::row_stride(width))),
+      count, width};
+  for (int row = 0; row < count && !values.empty(); ++row)
+    std::copy_n(&values[row * width], width, rows.row(row));
   return rows;
 }
 
 inline Values values_of(Rows rows) {
   Values values;
-  for (int row = 0; row < rows.count; ++row) values.insert(values.end(), rows.row(row), rows.row(row) + rows.width);
+  for (int row = 0; row < rows.count; ++row)
+    values.insert(values.end(), rows.row(row), rows.row(row) + rows.width);
   return values;
 }
 
@@ -67,7 +72,8 @@ inline double relative_error(const Values& actual, const Values& expected, bool 
     total += error * error;
     largest = std::max(largest, error * error);
   }
-  return std::sqrt((worst && !std::isnan(total) ? largest * static_cast<double>(expected.size()) : total) / size);
+  return std::sqrt((worst && !std::isnan(total) ? largest * static_cast<double>(expected.size()) : total) /
+                   size);
 }
 
 }  // namespace krait

@@ -8,8 +8,9 @@ namespace {
 
 KRAIT_DEVICE_SUITE(Linear);
 
-constexpr WeightFormat kFormats[] = {WeightFormat::kF32,  WeightFormat::kF16,  WeightFormat::kBF16, WeightFormat::kBF16Dot,
-                                     WeightFormat::kInt8, WeightFormat::kInt4, WeightFormat::kInt4Refined};
+constexpr WeightFormat kFormats[] = {WeightFormat::kF32,        WeightFormat::kF16,  WeightFormat::kBF16,
+                                     WeightFormat::kBF16Dot,    WeightFormat::kInt8, WeightFormat::kInt4,
+                                     WeightFormat::kInt4Refined};
 
 // Cut to bfloat16's precision and float16's range, so that every plain format holds them exactly.
 Values representable(Values values) {
@@ -24,7 +25,10 @@ Matrix pack(Device& device, const MatrixShape& shape, const Values& weights) {
   const int rows = static_cast<int>(weights.size()) / shape.inputs;
   const int split = rows / 3;
   const RowSource sources[] = {
-      {DType::kF32, split, [&](int first, std::span<std::byte> out) { std::memcpy(out.data(), &weights[first * shape.inputs], out.size()); }},
+      {DType::kF32, split,
+       [&](int first, std::span<std::byte> out) {
+         std::memcpy(out.data(), &weights[first * shape.inputs], out.size());
+       }},
       {DType::kBF16, rows - split, [&](int first, std::span<std::byte> out) {
          const auto* floats = reinterpret_cast<const std::byte*>(&weights[(split + first) * shape.inputs]);
          for (size_t i = 0; i < out.size(); i += 2) std::memcpy(&out[i], floats + 2 * i + 2, 2);
@@ -44,7 +48,8 @@ Values unpack(Device& device, const Matrix& matrix) {
 Values multiply(Device& device, const Matrix& matrix, std::span<const float> input) {
   const int rows = static_cast<int>(input.size()) / matrix.shape.inputs;
   const Rows output = make_rows(device, rows, matrix.shape.outputs);
-  device.linear({.input = make_rows(device, rows, matrix.shape.inputs, input), .weights = matrix, .output = output});
+  device.linear(
+      {.input = make_rows(device, rows, matrix.shape.inputs, input), .weights = matrix, .output = output});
   return values_of(output);
 }
 
@@ -76,14 +81,18 @@ TEST_P(Linear, ProductOfRepresentableInputsIsExact) {
     Values input(rows * kInputs);
     for (int i = 0; i < rows * kInputs; ++i) {
       const bool extreme = i % kInputs % kGroupSize == 0 || i / kInputs >= 6;
-      input[i] = extreme ? (i / kInputs % 2 == 0 ? 127.0F : -127.0F) : static_cast<float>(random_() % 255) - 127;
+      input[i] =
+          extreme ? (i / kInputs % 2 == 0 ? 127.0F : -127.0F) : static_cast<float>(random_() % 255) - 127;
     }
     for (const WeightFormat format : kFormats) {
       const Matrix matrix = pack(*device_, {kOutputs, kInputs, false, format}, weights);
       const Values unpacked = unpack(*device_, matrix);
-      const RowSource source{DType::kF32, kOutputs, [&](int, std::span<std::byte> out) { std::memcpy(out.data(), unpacked.data(), out.size()); }};
+      const RowSource source{DType::kF32, kOutputs, [&](int, std::span<std::byte> out) {
+                               std::memcpy(out.data(), unpacked.data(), out.size());
+                             }};
       const Values expected = multiply(*reference_, reference_->pack(matrix.shape, {&source, 1}), input);
-      EXPECT_LT(relative_error(multiply(*device_, matrix, input), expected), 1e-5) << rows << " rows of format " << static_cast<int>(format);
+      EXPECT_LT(relative_error(multiply(*device_, matrix, input), expected), 1e-5)
+          << rows << " rows of format " << static_cast<int>(format);
     }
   }
 }
@@ -109,9 +118,14 @@ TEST_P(Linear, FusesNormBiasGateAndResidual) {
         return values_of(output);
       };
       const Values expected = run(*reference_, WeightFormat::kF32);
-      for (const auto& [format, tolerance] : {std::pair{WeightFormat::kF32, 1e-6}, {WeightFormat::kF16, 1e-6}, {WeightFormat::kBF16, 1e-6},
-            {WeightFormat::kBF16Dot, 3e-3}, {WeightFormat::kInt8, 0.012}, {WeightFormat::kInt4, 0.1}}) {
-        EXPECT_LT(relative_error(run(*device_, format), expected, false), tolerance) << rows << " rows of format " << static_cast<int>(format);
+      for (const auto& [format, tolerance] : {std::pair{WeightFormat::kF32, 1e-6},
+                                              {WeightFormat::kF16, 1e-6},
+                                              {WeightFormat::kBF16, 1e-6},
+                                              {WeightFormat::kBF16Dot, 3e-3},
+                                              {WeightFormat::kInt8, 0.012},
+                                              {WeightFormat::kInt4, 0.1}}) {
+        EXPECT_LT(relative_error(run(*device_, format), expected, false), tolerance)
+            << rows << " rows of format " << static_cast<int>(format);
       }
     }
   }
@@ -126,7 +140,8 @@ TEST_P(Linear, RowsDoNotDependOnTheirBatch) {
     const Matrix matrix = pack(*device_, {kOutputs, kInputs, false, format}, weights);
     Values alone;
     for (int row = 0; row < 19; ++row) {
-      std::ranges::copy(multiply(*device_, matrix, std::span(input).subspan(row * kInputs, kInputs)), std::back_inserter(alone));
+      std::ranges::copy(multiply(*device_, matrix, std::span(input).subspan(row * kInputs, kInputs)),
+                        std::back_inserter(alone));
     }
     EXPECT_TRUE(multiply(*device_, matrix, input) == alone) << static_cast<int>(format);
   }
@@ -154,7 +169,8 @@ TEST_P(Linear, WhatIsNotFiniteReachesTheOutput) {
   input[64 + 5] = NAN;
   for (const WeightFormat format : kFormats) {
     const Values output = multiply(*device_, pack(*device_, {8, 64, false, format}, weights), input);
-    for (int i = 0; i < 16; ++i) EXPECT_EQ(std::isfinite(output[i]), i != 3 && i < 8) << static_cast<int>(format);
+    for (int i = 0; i < 16; ++i)
+      EXPECT_EQ(std::isfinite(output[i]), i != 3 && i < 8) << static_cast<int>(format);
   }
 }
 

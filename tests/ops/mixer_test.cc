@@ -17,7 +17,8 @@ using Bind = std::function<Apply(Device&)>;
 
 // Feeds the sequences through two slots, `chunk()` tokens of each at a time. Returns all outputs, in order
 // of sequence and position.
-Values run_sequences(Device& device, const Bind& bind, const std::vector<Values>& inputs, int width, const std::function<int()>& chunk) {
+Values run_sequences(Device& device, const Bind& bind, const std::vector<Values>& inputs, int width,
+                     const std::function<int()>& chunk) {
   const Apply apply = bind(device);
   std::vector<int32_t> pages[kSlots];
   for (int page = kSlots * kPagesPerSlot - 1; page >= 0; --page) pages[page % kSlots].push_back(page);
@@ -33,7 +34,8 @@ Values run_sequences(Device& device, const Bind& bind, const std::vector<Values>
       const int position = positions[index];
       const int count = std::min(chunk(), kLengths[index] - position);
       sequences.push_back({position, count, slot, position == 0, pages[slot]});
-      input.insert(input.end(), &inputs[index][position * width], &inputs[index][position * width] + count * width);
+      input.insert(input.end(), &inputs[index][position * width],
+                   &inputs[index][position * width] + count * width);
     }
     const std::vector<TokenId> tokens(input.size() / width);
     device.begin_step({tokens, sequences});
@@ -57,12 +59,14 @@ void expect_agreement(Device& device, Device& reference, const Bind& bind, int w
   std::mt19937 random(2);
   std::normal_distribution<float> normal;
   std::vector<Values> inputs;
-  for (const int length : kLengths) std::ranges::generate(inputs.emplace_back(length * width), [&] { return normal(random); });
+  for (const int length : kLengths)
+    std::ranges::generate(inputs.emplace_back(length * width), [&] { return normal(random); });
   const auto whole = [] { return 1000; };
   const Values actual = run_sequences(device, bind, inputs, width, whole);
   EXPECT_LT(relative_error(actual, run_sequences(reference, bind, inputs, width, whole)), tolerance);
   EXPECT_TRUE(run_sequences(device, bind, inputs, width, [] { return 1; }) == actual);
-  EXPECT_TRUE(run_sequences(*make_cpu_device(1), bind, inputs, width, [&] { return static_cast<int>(1 + random() % 45); }) == actual);
+  EXPECT_TRUE(run_sequences(*make_cpu_device(1), bind, inputs, width,
+                            [&] { return static_cast<int>(1 + random() % 45); }) == actual);
 }
 
 TEST_P(Mixer, AttentionMatchesTheReference) {
@@ -91,7 +95,8 @@ TEST_P(Mixer, AttentionMatchesTheReference) {
 }
 
 TEST_P(Mixer, GatedDeltaMatchesTheReference) {
-  for (const GatedDeltaShape& shape : {GatedDeltaShape{2, 6, 20, 44, 4}, {1, 1, 64, 32, 1}, {2, 2, 32, 8, 7}}) {
+  for (const GatedDeltaShape& shape :
+       {GatedDeltaShape{2, 6, 20, 44, 4}, {1, 1, 64, 32, 1}, {2, 2, 32, 8, 7}}) {
     const Values convolution = normal(shape.taps * shape.channels(), 0.5F);
     const Values a_log = {-6, 5, -2, 0, -4, 1};  // from hardly any decay to all of it in one token
     const Values dt_bias = normal(shape.value_heads);
@@ -106,7 +111,8 @@ TEST_P(Mixer, GatedDeltaMatchesTheReference) {
       return [&, op](Rows input) mutable {
         op.input = input;
         op.gates = make_rows(device, input.count, 2 * shape.value_heads);
-        for (int row = 0; row < input.count; ++row) std::copy_n(input.row(row), op.gates.width, op.gates.row(row));
+        for (int row = 0; row < input.count; ++row)
+          std::copy_n(input.row(row), op.gates.width, op.gates.row(row));
         op.output = make_rows(device, input.count, shape.output_width());
         device.gated_delta(op);
         return op.output;

@@ -9,7 +9,8 @@ KRAIT_DEVICE_SUITE(Sampler);
 
 TokenLogprob choose(Device& device, const Values& logits, const TokenQuery& query) {
   TokenLogprob answer;
-  device.choose_tokens(make_rows(device, 1, static_cast<int>(logits.size()), logits), {&query, 1}, {&answer, 1});
+  device.choose_tokens(make_rows(device, 1, static_cast<int>(logits.size()), logits), {&query, 1},
+                       {&answer, 1});
   return answer;
 }
 
@@ -21,8 +22,12 @@ TEST_P(Sampler, LogprobsAreTheModelsOwn) {
     std::vector<TokenLogprob> entries(23);
     entries[20].token = 40;
     entries[21].token = 1236;
-    entries[22] = choose(device, logits, {.filter = {.temperature = 0}, .adjustments = adjustments, .wants_logprob = true,
-                          .top = std::span(entries).first(20), .scored = std::span(entries).subspan(20, 2)});
+    entries[22] = choose(device, logits,
+                         {.filter = {.temperature = 0},
+                          .adjustments = adjustments,
+                          .wants_logprob = true,
+                          .top = std::span(entries).first(20),
+                          .scored = std::span(entries).subspan(20, 2)});
     return entries;
   };
   const std::vector<TokenLogprob> actual = ask(*device_);
@@ -49,9 +54,13 @@ TEST_P(Sampler, GivesNoTokenForLogitsThatAreNotFiniteOrAllBanned) {
 TEST_P(Sampler, ExtremeFiltersLeaveTheBestToken) {
   Values logits = normal(900);
   logits[611] = 6;
-  for (const SamplingFilter& filter : {SamplingFilter{.temperature = 1e-30F}, {.temperature = 2e-6F}, {.temperature = 50, .top_k = 1},
-        {.temperature = 50, .top_p = 0}, {.temperature = 50, .min_p = 1}}) {
-    for (uint32_t draw = 0; draw < 20; ++draw) EXPECT_EQ(choose(*device_, logits, {.filter = filter, .draw = draw}).token, 611);
+  for (const SamplingFilter& filter : {SamplingFilter{.temperature = 1e-30F},
+                                       {.temperature = 2e-6F},
+                                       {.temperature = 50, .top_k = 1},
+                                       {.temperature = 50, .top_p = 0},
+                                       {.temperature = 50, .min_p = 1}}) {
+    for (uint32_t draw = 0; draw < 20; ++draw)
+      EXPECT_EQ(choose(*device_, logits, {.filter = filter, .draw = draw}).token, 611);
   }
 }
 
@@ -60,8 +69,11 @@ TEST_P(Sampler, DrawsFollowTheFilteredDistribution) {
   constexpr int kDraws = 1500;
   Values logits(530, -40);
   for (int i = 0; i < 12; ++i) logits[i * 48] = static_cast<float>(i * 5 % 12) * 0.25F;
-  for (const SamplingFilter& filter : {SamplingFilter{.temperature = 1.3F}, {.top_k = 4}, {.temperature = 0.7F, .top_p = 0.8F},
-        {.min_p = 0.3F}, {.temperature = 2, .top_k = 7, .top_p = 0.6F, .min_p = 0.1F}}) {
+  for (const SamplingFilter& filter : {SamplingFilter{.temperature = 1.3F},
+                                       {.top_k = 4},
+                                       {.temperature = 0.7F, .top_p = 0.8F},
+                                       {.min_p = 0.3F},
+                                       {.temperature = 2, .top_k = 7, .top_p = 0.6F, .min_p = 0.1F}}) {
     std::map<TokenId, std::array<double, 2>> counts;
     for (uint32_t draw = 0; draw < kDraws; ++draw) {
       ++counts[choose(*device_, logits, {.filter = filter, .seed = 1, .draw = draw}).token][0];

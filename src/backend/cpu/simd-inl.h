@@ -44,7 +44,8 @@ HWY_INLINE Ints splat_bits(const void* bytes) {
 
 // Below AVX2, Highway's vector conversions of float16 turn infinity and NaN into finite numbers.
 template <class T>
-inline constexpr bool kConvertsByLane = hwy::IsSame<T, hwy::float16_t>() && HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
+inline constexpr bool kConvertsByLane =
+    hwy::IsSame<T, hwy::float16_t>() && HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
 
 // One vector of float, float16 or bfloat16.
 template <class T>

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "checkpoint/hub.h"
+#include "engine/model_runner.h"
+#include "launch/serve_options.h"
+
+namespace krait {
+
+// From launch flags to a model, for every command that loads or sizes one.
+
+// Logs go to stderr from here on, starting with the flags' notices.
+void start_logging(const ServeOptions& options);
+
+std::filesystem::path find_folder(const std::string& name, const ServeOptions& options, HubFetch fetch);
+
+RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder);
+
+}  // namespace krait

@@ -1,0 +1,94 @@
+#include "engine/benchmark.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <random>
+
+#include "base/error.h"
+
+namespace krait {
+namespace {
+
+// Sequences that advance in step with each other, and a count of the least work that this takes.
+class Lockstep {
+ public:
+  Lockstep(ModelRunner& runner, int sequences, int length)
+      : runner_(runner), pages_(sequences, std::vector<int32_t>(ceil_div(length, kPageTokens))) {
+    const RunnerLimits& limits = runner.limits();
+    if (length > limits.context_length || sequences > std::min(limits.slots, limits.max_step_tokens) ||
+        sequences * pages_[0].size() > static_cast<size_t>(limits.pages)) {
+      throw Error(
+          "{} sequences of {} tokens do not fit: there is room for {} at once, {} tokens each and {} in all",
+          sequences, length, std::min(limits.slots, limits.max_step_tokens), limits.context_length,
+          limits.pages * kPageTokens);
+    }
+    for (int first = 0; std::vector<int32_t>& pages : pages_) {
+      std::iota(pages.begin(), pages.end(), first);
+      first += static_cast<int>(pages.size());
+    }
+  }
+
+  void prefill(int tokens) {
+    const int chunk = runner_.limits().max_step_tokens / static_cast<int>(pages_.size());
+    for (; tokens > 0; tokens -= chunk) step(std::min(tokens, chunk), /*sample=*/tokens <= chunk);
+  }
+
+  void step(int count, bool sample) {
+    std::vector<TokenId> tokens(pages_.size() * count);
+    for (TokenId& token : tokens) token = static_cast<TokenId>(random_() % runner_.limits().vocab_size);
+    std::vector<SequenceStep> sequences;
+    std::vector<TokenQuery> queries;
+    for (int slot = 0; const std::vector<int32_t>& pages : pages_) {
+      sequences.push_back({position_, count, slot++, position_ == 0, pages});
+      if (sample) queries.push_back({.row = slot * count - 1, .filter = {.temperature = 0}});
+    }
+    std::vector<TokenLogprob> answers(queries.size());
+    runner_.run({tokens, sequences}, queries, answers);
+    position_ += count;
+
+    const ModelFootprint& model = runner_.plan().footprint;
+    bytes += model.streamed + pages_.size() * (model.per_slot + model.per_page / kPageTokens * position_);
+    multiply_adds += tokens.size() * model.layer_weight_count + queries.size() * model.head_weight_count;
+  }
+
+  size_t bytes = 0;
+  size_t multiply_adds = 0;
+
+ private:
+  ModelRunner& runner_;
+  std::vector<std::vector<int32_t>> pages_;  // of each sequence
+  int position_ = 0;
+  std::mt19937 random_;
+};
+
+}  // namespace
+
+Speed measure_speed(ModelRunner& runner, const Workload& workload) {
+  Lockstep sequences(runner, workload.sequences, workload.context + workload.tokens);
+  sequences.prefill(workload.context);
+  sequences.bytes = sequences.multiply_adds = 0;
+
+  const DeviceLimits before = runner.measure_limits();
+  const auto start = std::chrono::steady_clock::now();
+  if (workload.decode) {
+    for (int i = 0; i < workload.tokens; ++i) sequences.step(1, /*sample=*/true);
+  } else {
+    sequences.prefill(workload.tokens);
+  }
+  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const DeviceLimits after = runner.measure_limits();
+
+  Speed speed{.tokens_per_second = workload.sequences * workload.tokens / seconds,
+              .bytes_per_second = static_cast<double>(sequences.bytes) / seconds,
+              .limits = {std::midpoint(before.multiply_adds_per_second, after.multiply_adds_per_second),
+                         std::midpoint(before.bytes_per_second, after.bytes_per_second)}};
+  const double memory_share = speed.bytes_per_second / speed.limits.bytes_per_second;
+  const double arithmetic_share =
+      static_cast<double>(sequences.multiply_adds) / seconds / speed.limits.multiply_adds_per_second;
+  speed.memory_bound = memory_share > arithmetic_share;
+  speed.share_of_limit = std::max(memory_share, arithmetic_share);
+  return speed;
+}
+
+}  // namespace krait
