@@ -4,13 +4,17 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "text/chat_template.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace krait {
 namespace {
 
-Json answer(const Tokenizer& tokenizer, const Json& request) {
+Json answer(const Tokenizer& tokenizer, const char* folder, const Json& request) {
+  if (request.contains("messages")) {
+    return tokenizer.encode(ChatTemplate::from_folder(folder)->render({.messages = &request["messages"]}));
+  }
   if (request.contains("quoted")) {
     Prompt prompt{request["text"]};
     for (const Json& range : request["quoted"]) prompt.quoted.push_back({range[0], range[1]});
@@ -45,7 +49,7 @@ Json answer(const Tokenizer& tokenizer, const Json& request) {
 int main(int /*argc*/, char** argv) try {
   const auto tokenizer = krait::Tokenizer::from_folder(argv[1]);
   for (std::string line; std::getline(std::cin, line);) {
-    std::cout << krait::answer(tokenizer, krait::parse_json(line, "the request")) << '\n';
+    std::cout << krait::answer(tokenizer, argv[1], krait::parse_json(line, "the request")) << '\n';
   }
   return 0;
 } catch (const std::exception& error) {
