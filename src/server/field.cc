@@ -11,6 +11,9 @@
 namespace krait {
 namespace {
 
+// Finding a member takes linear time, and a batch finds each of them once for every prompt.
+constexpr size_t kMaxNamedMembers = 256;
+
 // Clients in languages with one number type may send 16.0.
 bool is_whole(const Json& value) {
   return value.is_number() && std::trunc(value.get<double>()) == value.get<double>();
@@ -44,6 +47,10 @@ Field Field::operator[](std::string_view key) const {
   std::string name = name_.empty() ? std::string(key) : fmt::format("{}.{}", name_, key);
   if (!*this) return {nullptr, std::move(name)};
   if (!value_->is_object()) reject("an object");
+  if (value_->size() > kMaxNamedMembers) {
+    throw Error("an object of the request has {} members, and the limit is {}", value_->size(),
+                kMaxNamedMembers);
+  }
   const auto member = value_->find(key);
   return {member == value_->end() ? nullptr : &*member, std::move(name)};
 }

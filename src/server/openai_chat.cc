@@ -7,6 +7,8 @@
 namespace krait {
 namespace {
 
+constexpr size_t kMaxMessages = 65536;
+
 class ChatReply final : public OpenAiReply {
  public:
   ChatReply(const Service& service, const Field& body, std::span<const Request> requests)
@@ -75,7 +77,9 @@ std::vector<TokenId> render_prompt(const Service& service, const Field& body) {
     throw Error("this model has no chat template: use /v1/completions, or serve it with --chat-template");
   }
   const Field messages = body["messages"];
-  if (messages.size() == 0) messages.reject("a list of one message or more");
+  if (messages.size() == 0 || messages.size() > kMaxMessages) {
+    messages.reject(fmt::format("a list of 1 to {} messages", kMaxMessages));
+  }
   const Json variables = read_template_variables(body);
   return service.engine.tokenizer().encode(service.options.chat_template->render(
       {.messages = messages.json(),
