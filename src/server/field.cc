@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -27,8 +28,9 @@ T nearest(const Json& number) {
 
 }  // namespace
 
-Field::Field(const Json& body) : value_(&body) {
-  if (!body.is_object()) throw Error("the request's body must be a JSON object");
+Field::Field(std::string_view body)
+    : body_(std::make_shared<const Json>(parse_json(body, "the request's body"))), value_(body_.get()) {
+  if (!value_->is_object()) throw Error("the request's body must be a JSON object");
 }
 
 Field::Field(const Json* value, std::string name)

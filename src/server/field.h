@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,8 +14,8 @@ namespace krait {
 // A place in a request's JSON. Null counts as absent, and a wrong type throws an Error that names the place.
 class Field {
  public:
-  // The body itself, which must be an object.
-  explicit Field(const Json& body);
+  // Parses a request's body, which must be an object. The fields taken from this one borrow from it.
+  explicit Field(std::string_view body);
 
   explicit operator bool() const { return value_ != nullptr; }
   const Json* json() const { return value_; }
@@ -51,6 +51,7 @@ class Field {
  private:
   Field(const Json* value, std::string name);
 
+  std::shared_ptr<const Json> body_;  // set in the root alone
   const Json* value_;
   std::string name_;
 };

@@ -155,8 +155,7 @@ Asked describe(const Request& request, const Field& id) {
 }  // namespace
 
 HttpResponse generate(Service& service, const HttpRequest& http) {
-  const Json json = parse_json(http.body, "the request's body");
-  const Field body(json);
+  const Field body(http.body);
   refuse_unsupported(body);
   const bool is_text = static_cast<bool>(body["text"]);
   if (is_text == static_cast<bool>(body["input_ids"])) throw Error("give either text or input_ids");

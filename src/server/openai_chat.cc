@@ -92,8 +92,7 @@ std::vector<TokenId> render_prompt(const Service& service, const Field& body) {
 }  // namespace
 
 HttpResponse chat_completions(Service& service, const HttpRequest& http) {
-  const Json json = parse_json(http.body, "the request's body");
-  const Field body(json);
+  const Field body(http.body);
   std::vector<Request> requests(1);
   Request& request = requests.front();
   request.sampling = read_sampling(body, service.options.default_sampling);

@@ -82,8 +82,7 @@ class CompletionReply final : public OpenAiReply {
 }  // namespace
 
 HttpResponse completions(Service& service, const HttpRequest& http) {
-  const Json json = parse_json(http.body, "the request's body");
-  const Field body(json);
+  const Field body(http.body);
   const Tokenizer& tokenizer = service.engine.tokenizer();
   const bool echo = body["echo"].value_or(false);
 

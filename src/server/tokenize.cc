@@ -15,8 +15,7 @@ Json as_asked(const Field& input, Json::array_t results) {
 }  // namespace
 
 HttpResponse tokenize(Service& service, const HttpRequest& http) {
-  const Json json = parse_json(http.body, "the request's body");
-  const Field body(json);
+  const Field body(http.body);
   const Field input = body["prompt"];
   const bool add_special_tokens = body["add_special_tokens"].value_or(true);
   Json::array_t tokens;
@@ -31,8 +30,7 @@ HttpResponse tokenize(Service& service, const HttpRequest& http) {
 }
 
 HttpResponse detokenize(Service& service, const HttpRequest& http) {
-  const Json json = parse_json(http.body, "the request's body");
-  const Field body(json);
+  const Field body(http.body);
   const Field input = body["tokens"];
   const bool skip_special = body["skip_special_tokens"].value_or(true);
   Json::array_t texts;

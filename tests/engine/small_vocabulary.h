@@ -14,7 +14,9 @@
 namespace krait {
 
 // kLead and kTrail are the two bytes of "é".
-enum : TokenId { kEos, kA = 2, kB, kC, kAb, kBca, kLead, kTrail, kTurn, kVocabSize };
+inline constexpr TokenId kEos = 0, kA = 2, kB = 3, kC = 4, kAb = 5, kBca = 6, kLead = 7, kTrail = 8,
+                         kTurn = 9;
+inline constexpr int kVocabSize = 10;
 
 inline const Tokenizer& small_tokenizer() {
   static const Tokenizer tokenizer = [] {

@@ -7,6 +7,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from safetensors.torch import load_file, save_file
 from support.server import KRAIT, read_response, serve
 
 SHORT = {
@@ -96,6 +97,22 @@ def test_preempted_requests_equal_their_solo_runs(tiny_model):
             assert (
                 reply["text"] == server.post("/generate", input_ids=prompt, sampling_params=sampling)["text"]
             )
+
+
+def test_logits_that_are_not_finite_fail_their_request_alone(server, tiny_model, tmp_path):
+    shutil.copytree(tiny_model, tmp_path, dirs_exist_ok=True)
+    weights = load_file(tiny_model / "model.safetensors")
+    [embeddings] = [tensor for name, tensor in weights.items() if "embed_tokens" in name]
+    embeddings[7] = float("nan")
+    save_file(weights, tmp_path / "model.safetensors")
+    expected = server.post("/generate", **SHORT)["output_ids"]
+    with serve(tmp_path, "--dtype", "float32", "--max-running-requests", 2) as broken:
+        for _ in range(20):
+            bad = broken.send("POST", "/generate", {"input_ids": [7] * 100})
+            assert broken.post("/generate", **SHORT)["output_ids"] == expected
+            assert read_response(bad).status == 500
+        [event] = broken.stream("/v1/completions", prompt=[7])
+        assert "not finite" in event["error"]["message"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
