@@ -8,7 +8,7 @@
 #include "layers/rotary.h"
 #include "models/model.h"
 
-namespace krait::inline models {  // the tokenizer has a Decoder too
+namespace krait {
 
 // The usual language model: an embedding, layers that each add to one residual stream after a norm, and a
 // head. Tensors are named as in Llama.
@@ -43,4 +43,4 @@ class Decoder final : public Model {
   std::vector<NormedLayer> layers_;
 };
 
-}  // namespace krait::inline models
+}  // namespace krait

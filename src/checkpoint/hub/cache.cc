@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/units.h"
 #include "checkpoint/hub/blob.h"
 #include "checkpoint/hub/names.h"
-#include "checkpoint/hub/progress.h"
 
 namespace krait {
 namespace {
@@ -79,9 +79,9 @@ void HubCache::add(HubClient& client, std::span<const HubFile> files) const {
   for (const HubFile& file : files) needed += missing_bytes(file);
   if (const uint64_t free = fs::space(folder_).available; needed > free) {
     throw Error("{} needs {} more in {}, which has {} free: make room or set HF_HOME", repository_,
-                format_download_size(needed), folder_.parent_path().string(), format_download_size(free));
+                format_bytes(needed), folder_.parent_path().string(), format_bytes(free));
   }
-  if (needed > 0) spdlog::info("downloading {} of {}", format_download_size(needed), repository_);
+  if (needed > 0) spdlog::info("downloading {} of {}", format_bytes(needed), repository_);
 
   for (const HubFile& file : files) {
     download_blob(client, file, blob(file), locks_ / (file.etag + ".lock"));

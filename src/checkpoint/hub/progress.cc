@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <utility>
 
+#include "base/units.h"
+
 namespace krait {
 namespace {
 
@@ -16,11 +18,6 @@ using namespace std::chrono_literals;
 constexpr uint64_t kBarWidth = 20;
 
 }  // namespace
-
-std::string format_download_size(uint64_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  return size < 1e9 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.2f} GB", size / 1e9);
-}
 
 DownloadProgress::DownloadProgress(std::string name, uint64_t total, uint64_t done)
     : name_(std::move(name)), total_(total), done_at_start_(done), on_terminal_(isatty(STDERR_FILENO) == 1) {}
@@ -38,7 +35,7 @@ void DownloadProgress::update(uint64_t done) {
   const double seconds = std::chrono::duration<double>(now - start_).count();
   const double rate = static_cast<double>(done - std::min(done, done_at_start_)) / seconds;
   const std::string state =
-      fmt::format("{:3}% of {}, {:.1f} MB/s", 100 * done / total_, format_download_size(total_), rate / 1e6);
+      fmt::format("{:3}% of {}, {:.1f} MB/s", 100 * done / total_, format_bytes(total_), rate / 1e6);
   if (on_terminal_) {
     // Within 80 columns, since a wrapped line cannot be redrawn. The end of a name tells shards apart.
     const std::string_view label = std::string_view(name_).substr(std::max<size_t>(name_.size(), 26) - 26);

@@ -6,8 +6,6 @@
 
 namespace krait {
 
-std::string format_download_size(uint64_t bytes);
-
 // Shows one download: a bar if stderr is a terminal, and otherwise a log line now and then.
 class DownloadProgress {
  public:

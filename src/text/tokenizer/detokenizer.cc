@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/token_decoder.h"
 #include "text/tokenizer/unicode.h"
 
 namespace krait {

@@ -5,9 +5,9 @@
 
 #include "base/token.h"
 #include "text/tokenizer/added_tokens.h"
-#include "text/tokenizer/decoder.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/token_decoder.h"
 #include "text/tokenizer/word_model.h"
 
 namespace krait {
@@ -22,7 +22,7 @@ struct TokenizerSpec {
   WordModelSpec model;
   std::vector<TokenId> before_text;  // the special tokens that encoding adds when asked to
   std::vector<TokenId> after_text;
-  Decoder decoder;
+  TokenDecoder decoder;
   std::string eos_token;
 };
 

@@ -143,7 +143,7 @@ TokenId Tokenizer::eos_token() const { return find_token(parts_->spec.eos_token)
 
 size_t Tokenizer::size() const { return parts_->special.size(); }
 
-const Decoder& Tokenizer::decoder() const { return parts_->spec.decoder; }
+const TokenDecoder& Tokenizer::decoder() const { return parts_->spec.decoder; }
 
 std::string_view Tokenizer::spelling(TokenId id) const {
   const auto entry = parts_->added_spellings.find(id);

@@ -13,7 +13,7 @@
 
 namespace krait {
 
-struct Decoder;
+struct TokenDecoder;
 struct TokenizerSpec;
 
 // Text to token ids and back, equal to Hugging Face's tokenizers. Any number of threads may use one at
@@ -54,7 +54,7 @@ class Tokenizer {
   friend class Detokenizer;
   struct Parts;
 
-  const Decoder& decoder() const;
+  const TokenDecoder& decoder() const;
   std::string_view spelling(TokenId id) const;
 
   std::shared_ptr<const Parts> parts_;

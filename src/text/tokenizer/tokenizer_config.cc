@@ -17,7 +17,8 @@ constexpr std::array<std::string_view, 7> kRoles = {"bos_token", "eos_token", "u
                                                     "pad_token", "cls_token", "mask_token"};
 
 Json read_if_present(const std::filesystem::path& path) {
-  if (!std::filesystem::exists(path)) return Json::object();
+  // A dangling link is a broken download, which reading reports.
+  if (!std::filesystem::exists(std::filesystem::symlink_status(path))) return Json::object();
   Json object = read_json_file(path);
   if (!object.is_object()) throw Error("{} is not a JSON object", path.string());
   return object;

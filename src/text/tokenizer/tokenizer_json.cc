@@ -141,8 +141,8 @@ void read_post_processor(const Json& step, TokenizerSpec& spec) {
 }
 
 // Steps that work on each token come first, then those that join the tokens, then a Strip of the whole.
-Decoder read_decoder(const std::vector<const Json*>& steps) {
-  Decoder decoder;
+TokenDecoder read_decoder(const std::vector<const Json*>& steps) {
+  TokenDecoder decoder;
   bool joined = false;
   for (const Json* member : steps) {
     const Json& step = *member;

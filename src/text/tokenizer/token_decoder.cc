@@ -1,4 +1,4 @@
-#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/token_decoder.h"
 
 #include <charconv>
 #include <cstdint>
@@ -17,7 +17,7 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
 
 }  // namespace
 
-std::string Decoder::to_bytes(std::string_view spelling, bool is_first) const {
+std::string TokenDecoder::to_bytes(std::string_view spelling, bool is_first) const {
   std::string bytes(spelling);
   if (is_first) replace_all(bytes, dropped_from_first, "");
   for (const auto& [from, to] : replacements) replace_all(bytes, from, to);

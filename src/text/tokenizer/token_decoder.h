@@ -7,7 +7,7 @@
 namespace krait {
 
 // How the spellings of tokens become text again. The members apply in their order.
-struct Decoder {
+struct TokenDecoder {
   struct Replacement {
     std::string from;
     std::string to;
