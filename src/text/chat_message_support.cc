@@ -31,8 +31,10 @@ bool shows_both(const std::optional<std::string>& prompt) {
 }  // namespace
 
 MessageSupport find_message_support(const TrialRenderer& render) {
+  const Json tools = parse_json(kTools, "the trial tools");
+  const bool needs_tools = !render(Json::array({say("user")}), Json());
   const auto chat = [&](std::initializer_list<Json> messages) {
-    return render(Json::array_t(messages), Json());
+    return render(Json::array_t(messages), needs_tools ? tools : Json());
   };
   MessageSupport support;
   support.developer_role = shows_both(chat({say("developer", kFirst), say("user", kSecond)}));
@@ -40,9 +42,10 @@ MessageSupport find_message_support(const TrialRenderer& render) {
       shows_both(chat({say("system", kFirst), say("system", kSecond), say("user")}));
   support.late_system_messages = shows_both(
       chat({say("system", kFirst), say("user"), say("assistant"), say("system", kSecond), say("user")}));
+  support.sole_late_system_message =
+      has(chat({say("user"), say("assistant"), say("system", kFirst), say("user")}), kFirst);
   support.consecutive_user_messages = shows_both(chat({say("user", kFirst), say("user", kSecond)}));
 
-  const Json tools = parse_json(kTools, "the trial tools");
   const auto tool_round = [&](const Json& arguments, const std::function<void(Json&, Json&)>& edit = {}) {
     Json messages = parse_json(kToolRound, "the trial messages");
     messages[1]["tool_calls"][0]["function"]["arguments"] = arguments;

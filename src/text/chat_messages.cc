@@ -1,5 +1,6 @@
 #include "text/chat_messages.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -119,20 +120,18 @@ void merge(Json& into, Json& message) {
   flatten_content(into).append(kBetweenMessages).append(flatten_content(message));
 }
 
-}  // namespace
-
-Json reshape_messages(const Json& messages, const MessageSupport& support) {
-  if (!messages.is_array() || messages.empty())
-    throw Error("messages must be a list of at least one message");
+Json place_instructions(std::vector<Json> messages, const MessageSupport& support) {
+  const bool may_be_late = std::ranges::count_if(messages, is_instruction) == 1
+                               ? support.sole_late_system_message
+                               : support.late_system_messages;
   Json result = Json::array();
   bool at_start = true;
   bool follows_instruction = false;  // which became a user's message
-  for (size_t i = 0; i < messages.size(); ++i) {
-    Json message = reshape_message(messages[i], support, fmt::format("messages[{}]", i));
+  for (Json& message : messages) {
     at_start = at_start && is_instruction(message);
     // A late instruction keeps its place, so that the prompt before it stays the same.
-    const bool is_moved = !at_start && is_instruction(message) && !support.late_system_messages;
-    bool joins_previous = at_start && i > 0 && !support.several_system_messages;
+    const bool is_moved = !at_start && is_instruction(message) && !may_be_late;
+    bool joins_previous = at_start && !result.empty() && !support.several_system_messages;
     if (is_moved) {
       message["role"] = "user";
       flatten_content(message);
@@ -150,6 +149,19 @@ Json reshape_messages(const Json& messages, const MessageSupport& support) {
     }
   }
   return result;
+}
+
+}  // namespace
+
+Json reshape_messages(const Json& messages, const MessageSupport& support) {
+  if (!messages.is_array() || messages.empty())
+    throw Error("messages must be a list of at least one message");
+  std::vector<Json> reshaped;
+  reshaped.reserve(messages.size());
+  for (const Json& message : messages) {
+    reshaped.push_back(reshape_message(message, support, fmt::format("messages[{}]", reshaped.size())));
+  }
+  return place_instructions(std::move(reshaped), support);
 }
 
 }  // namespace krait

@@ -15,6 +15,7 @@ struct MessageSupport {
   bool developer_role = false;
   bool several_system_messages = false;  // at the start
   bool late_system_messages = false;
+  bool sole_late_system_message = false;  // in a conversation that has no other
   bool consecutive_user_messages = false;
   bool null_content = false;     // beside tool calls
   bool missing_content = false;  // beside tool calls

@@ -44,7 +44,7 @@ ChatTemplateSources sources_in(const Json& config, const Path& path) {
     if (name == "tool_use") sources.tool_use = source;
   };
   const Json entry = config.value("chat_template", Json());
-  if (entry.is_null()) return sources;
+  if (entry.is_null() || (entry.is_string() && entry.get_ref<const std::string&>().empty())) return sources;
   if (!entry.is_structured()) add("default", entry);
   for (const auto& [key, item] : entry.items()) {
     if (entry.is_object()) add(key, item);

@@ -88,8 +88,7 @@ GRAMMAR = {
         ¦ «gap»{#«sign» c «sign»#}«gap»
         ¦ «gap»{%«sign» raw «dash»%}«gap»{{ {% }«gap»{%«sign» endraw «sign»%}«gap»
         ¦ {% set ns.v = ns.v ~ «any» %} ¦ {% set x, y = «any», «any» %} ¦ {% set x %}«body»{% endset %}{{ x }}
-       
-        ¦ «gap»{%«sign» if «any» «sign»%}«gap»«body»{% elif «any» %}«body»{% else %}«body»«gap»{% endif %}«gap»
+        ¦ «gap»{%«sign» if «any» «sign»%}«gap»«body»{% elif «any» %}«body»{% else %}b«gap»{% endif %}«gap»
         ¦ {% for x in «list» %}«pass»«pass»{% else %}«body»{% endfor %}
         ¦ {% for x in xs if x != ns.v %}«pass»{% set ns.v = x + 1 %}{% endfor %}
         ¦ {% for x, y in «dict»|items %}«pass»{% endfor %} ¦ {% filter upper|trim %}«body»{% endfilter %}

@@ -63,8 +63,9 @@ def test_precedence(files, tmp_path):
         assert render(tmp_path, tools=tools)["text"] == expected
 
 
-def test_a_processors_file_is_the_last_resort(tmp_path):
-    write(tmp_path, {CONFIG: {"chat_template": None}})
+@pytest.mark.parametrize("absent", [None, ""])
+def test_a_processors_file_is_the_last_resort(absent, tmp_path):
+    write(tmp_path, {CONFIG: {"chat_template": absent}})
     assert render(tmp_path) == {"error": "no template"}
     write(tmp_path, {"chat_template.json": {"chat_template": "processor"}})
     assert render(tmp_path)["text"] == "processor"

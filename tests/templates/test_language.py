@@ -1,5 +1,7 @@
 """Jinja and Python's semantics, against jinja2 in the environment that transformers sets up."""
 
+import copy
+
 import pytest
 from support.jinja_programs import VARIABLES, random_expression, random_program
 from support.template_probe import ask, quoted_parts
@@ -14,8 +16,8 @@ def render(source, variables=VARIABLES, **options):
 
 def reference(source, variables=VARIABLES):
     try:
-        template = _compile_jinja_template(source)
-        return template.render(variables)
+        # jinja2's indent filter appends to a list before it fails.
+        return _compile_jinja_template(source).render(copy.deepcopy(variables))
     except Exception:
         return None
 

@@ -47,6 +47,7 @@ def tool_round(arguments=CALL["function"]["arguments"], content="", result="Rain
             [*tool_round(reasoning_content="Hm"), say("system", "c")],
             tool_round(reasoning_content="Hm", result="Rain\n\nc"),
         ),
+        ("deepseek_r1_distill", [USER, REPLY, say("system", "c"), USER], None),
         ("gemma3", [USER, REPLY, say("system", "c"), USER], [USER, REPLY, say("user", "c\n\nHi")]),
     ],
 )
