@@ -11,6 +11,8 @@ using Words = std::span<const std::string>;
 bool asks_for_help(Words words);
 
 int serve_command(Words words);
+int check_command(Words words);
+int explain_command(Words words);
 int bench_command(Words words);
 
 }  // namespace krait

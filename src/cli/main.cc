@@ -24,6 +24,9 @@ struct Command {
 
 const std::vector<Command> kCommands = {
     {"serve", "serve a model over HTTP", serve_command},
+    {"check", "say whether a launch command would start, in SGLang or here, and fix it", check_command,
+     kMisuse},
+    {"explain", "explain an SGLang start-up error", explain_command, kMisuse},
     {"bench", "time a model against this machine's limits", bench_command},
 };
 

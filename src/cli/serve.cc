@@ -1,8 +1,8 @@
 #include <spdlog/spdlog.h>
 
-#include "base/units.h"
 #include "checkpoint/hub.h"
 #include "cli/commands.h"
+#include "cli/dry_run.h"
 #include "cli/model_options.h"
 #include "engine/generation_config.h"
 #include "engine/model_runner.h"
@@ -13,19 +13,6 @@
 
 namespace krait {
 namespace {
-
-void print_plan(const ServeOptions& options) {
-  const RunnerPlan plan =
-      plan_runner(runner_options(options, find_folder(options.model_path, options, HubFetch::kConfig)));
-  fmt::print("Model: {}, on {} threads\n", plan.family, plan.threads);
-  fmt::print("Context: {} tokens, of the {} that the model was trained for\n", plan.limits.context_length,
-             plan.trained_context_length);
-  fmt::print("Batch: {} sequences, {} tokens in a step, {} tokens of KV\n", plan.limits.slots,
-             plan.limits.max_step_tokens, int64_t{plan.limits.pages} * kPageTokens);
-  fmt::print("Memory: {} of weights and at most {} in all, of {} available\n",
-             format_bytes(plan.footprint.weights), format_bytes(plan.most_bytes()),
-             format_bytes(plan.available_bytes));
-}
 
 void announce(const ServeOptions& options, int port) {
   if (!options.api_key && !is_loopback(options.host)) {
@@ -81,7 +68,7 @@ int serve_command(Words words) {
   const ServeOptions options = parse_serve_options(words);
   start_logging(options);
   if (options.dry_run) {
-    print_plan(options);
+    print_dry_run(options);
   } else {
     run_server(options);
   }

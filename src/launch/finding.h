@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace krait {
+namespace krait::launch {
 
 // Something that a check has to say about a command.
 struct Finding {
@@ -12,4 +12,4 @@ struct Finding {
   std::vector<std::string> flags;  // the flags involved, with dashes
 };
 
-}  // namespace krait
+}  // namespace krait::launch

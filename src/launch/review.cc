@@ -8,7 +8,7 @@
 #include "launch/support.h"
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 constexpr int64_t kMaxInt = std::numeric_limits<int>::max();
@@ -140,9 +140,8 @@ class Reviewer {
 
   // An empty value is mostly a variable that was not set. As --api-key it would leave the server open.
   std::optional<std::string> text(std::string_view name) {
-    const Argument* argument = command_.find(name);
-    if (argument == nullptr || !argument->values[0].known()) return std::nullopt;
-    if (!argument->values[0].text.empty()) return argument->values[0].text;
+    std::optional<std::string> value = command_.text_of(name);
+    if (value != "") return value;
     refuse("invalid-value", name, "its value is empty");
     return std::nullopt;
   }
@@ -172,4 +171,4 @@ class Reviewer {
 
 Review review_for_krait(const Command& command) { return Reviewer(command).review(); }
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -6,7 +6,7 @@
 #include "launch/flags/command.h"
 #include "launch/serve_options.h"
 
-namespace krait {
+namespace krait::launch {
 
 // A flag or value that Krait cannot honour.
 struct Refusal {
@@ -24,4 +24,4 @@ struct Review {
 // `command` has no parse error.
 Review review_for_krait(const Command& command);
 
-}  // namespace krait
+}  // namespace krait::launch

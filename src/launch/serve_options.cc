@@ -1,11 +1,10 @@
 #include "launch/serve_options.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "launch/flags/entry_point.h"
+#include "launch/launch.h"
 #include "launch/review.h"
 #include "launch/support.h"
 #include "launch/text.h"
@@ -13,13 +12,15 @@
 namespace krait {
 namespace {
 
+using namespace launch;
+
 // Names only: a value may be a secret.
 void notice_variables(std::span<const Word> prefix, std::vector<std::string>& notices) {
   std::vector<std::string> names;
   const auto note = [&](std::string_view entry) {
     if (entry.starts_with("SGLANG_")) names.push_back(printable(entry.substr(0, entry.find('='))));
   };
-  for (char** entry = environ; *entry != nullptr; ++entry) note(*entry);
+  for (const auto& [name, value] : process_environment()) note(name);
   for (const Word& word : prefix) note(word.text);
   if (!names.empty()) notices.push_back("variables without effect here: " + join(names, "and"));
 }

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 
 std::string read_source_text(const std::filesystem::path& path) {
   const std::string raw = read_text_file(path, kMaxSourceBytes);
@@ -23,4 +23,4 @@ std::string read_source_text(const std::filesystem::path& path) {
   return text;
 }
 
-}  // namespace krait
+}  // namespace krait::launch

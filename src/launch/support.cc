@@ -4,7 +4,7 @@
 
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 using enum Support;
@@ -169,4 +169,4 @@ Dialect krait_dialect(std::span<const Flag> extra) {
   return Dialect(std::move(own));
 }
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -6,7 +6,7 @@
 
 #include "launch/flags/flag.h"
 
-namespace krait {
+namespace krait::launch {
 
 // What Krait does with a flag.
 enum class Support : uint8_t {
@@ -30,4 +30,4 @@ const SupportRow& support_of(std::string_view main_name);
 // SGLang's flags of every known version, Krait's own and `extra`.
 Dialect krait_dialect(std::span<const Flag> extra = {});
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -6,9 +6,10 @@
 #include <cctype>
 #include <numeric>
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
+constexpr size_t kLineColumns = 100;
 constexpr size_t kMaxPrintedBytes = 400;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -72,6 +73,22 @@ std::string printable(std::string_view text) {
   return text.size() > kMaxPrintedBytes ? result + "..." : result;
 }
 
+std::string wrap(std::string_view text, size_t indent, size_t hanging) {
+  std::string lines;
+  std::string line(indent, ' ');
+  bool is_empty = true;
+  for (const std::string_view word : split(text)) {
+    if (!is_empty && line.size() + 1 + word.size() > kLineColumns) {
+      lines += line + "\n";
+      line.assign(std::max(indent, hanging), ' ');
+      is_empty = true;
+    }
+    line.append(is_empty ? "" : " ").append(word);
+    is_empty = false;
+  }
+  return lines + line + "\n";
+}
+
 std::string_view closest(std::string_view word, std::span<const std::string_view> candidates,
                          size_t max_edits) {
   std::string_view best;
@@ -87,4 +104,4 @@ std::string_view closest(std::string_view word, std::span<const std::string_view
   return best;
 }
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace krait {
+namespace krait::launch {
 
 // The pieces of `text` between separators, less the empty ones. Tables list their values this way.
 std::vector<std::string_view> split(std::string_view text, char separator = ' ');
@@ -22,8 +22,11 @@ std::string upper_case(std::string_view text);
 // Text for one line of a terminal: control characters are escaped, and what is very long is cut.
 std::string printable(std::string_view text);
 
+// Lines of at most 100 columns. The first is indented by `indent`, the others by `hanging` if that is more.
+std::string wrap(std::string_view text, size_t indent, size_t hanging = 0);
+
 // The candidate that the fewest edits, and at most `max_edits`, turn `word` into. Empty if there is none.
 std::string_view closest(std::string_view word, std::span<const std::string_view> candidates,
                          size_t max_edits);
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 
 std::string describe(Versions versions) {
   if (versions == Versions{}) return "all";
@@ -26,4 +26,4 @@ Version parse_version(std::string_view name) {
   return static_cast<Version>(found - kVersionNames.begin());
 }
 
-}  // namespace krait
+}  // namespace krait::launch

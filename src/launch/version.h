@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace krait {
+namespace krait::launch {
 
 // The versions of SGLang that the tables describe, oldest first. 0132848 is a commit.
 enum class Version : uint8_t { k0_5_18, k0132848, k0_5_19, k0_5_20, k0_5_21, k0_5_22, k0_5_23, k1_0_1 };
@@ -33,4 +33,4 @@ std::string describe(Versions versions);
 // Also takes a leading v, a .post suffix, the commit's longer hash and "latest".
 Version parse_version(std::string_view name);
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -12,7 +12,7 @@
 #include "launch/source_text.h"
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 // An editor that indents with tabs leaves a remainder of spaces, which tells how wide they are.
@@ -171,4 +171,4 @@ std::vector<Yaml> parse_yaml(std::string_view text, std::string_view source) {
   return builder.take();
 }
 
-}  // namespace krait
+}  // namespace krait::launch

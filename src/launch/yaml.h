@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace krait {
+namespace krait::launch {
 
 // A YAML value with its aliases and merge keys expanded.
 struct Yaml {
@@ -27,4 +27,4 @@ struct Yaml {
 // Every document of `text`. Tabs may indent. An Error names `source` and the line.
 std::vector<Yaml> parse_yaml(std::string_view text, std::string_view source);
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -5,7 +5,7 @@
 
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 std::string_view id_of(Fault fault) {
@@ -90,6 +90,12 @@ const Argument* Command::find(std::string_view name) const {
   return last == arguments.rend() || last->flag == nullptr ? nullptr : &*last;
 }
 
+std::optional<std::string> Command::text_of(std::string_view name) const {
+  const Argument* argument = find(name);
+  if (argument == nullptr || argument->values.empty() || !argument->values[0].known()) return std::nullopt;
+  return argument->values[0].text;
+}
+
 std::vector<const Argument*> Command::deciding() const {
   std::set<std::string_view> seen;
   std::vector<const Argument*> result;
@@ -142,4 +148,4 @@ void Command::inline_config() {
   }
 }
 
-}  // namespace krait
+}  // namespace krait::launch

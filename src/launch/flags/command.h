@@ -12,7 +12,7 @@
 #include "launch/flags/flag.h"
 #include "launch/flags/word.h"
 
-namespace krait {
+namespace krait::launch {
 
 inline constexpr size_t kMaxCommandWords = 4096;
 
@@ -56,7 +56,9 @@ struct Command {
   std::optional<Finding> error() const;
   // The argument that decides the flag of this main name.
   const Argument* find(std::string_view name) const;
-  // Those arguments, for every flag given.
+  // Its value, if that is known.
+  std::optional<std::string> text_of(std::string_view name) const;
+  // The deciding arguments, for every flag given.
   std::vector<const Argument*> deciding() const;
 
   std::vector<Word> words() const;
@@ -80,4 +82,4 @@ struct ParseOptions {
 // `dialect`. Throws only past kMaxCommandWords.
 Command parse_command(std::span<const Word> words, const Dialect& dialect, const ParseOptions& options = {});
 
-}  // namespace krait
+}  // namespace krait::launch

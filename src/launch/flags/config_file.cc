@@ -8,7 +8,7 @@
 #include "launch/source_text.h"
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 Json to_json(const Yaml& node) {
@@ -90,4 +90,4 @@ std::string json_complaint(std::string_view text, std::string_view name) {
   }
 }
 
-}  // namespace krait
+}  // namespace krait::launch

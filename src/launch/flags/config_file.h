@@ -9,7 +9,7 @@
 #include "launch/flags/word.h"
 #include "launch/yaml.h"
 
-namespace krait {
+namespace krait::launch {
 
 // A key of a YAML mapping as a flag and its values.
 struct ConfigEntry {
@@ -26,4 +26,4 @@ bool has_yaml_suffix(const std::filesystem::path& path);
 // Why `text`, the value of the flag `name`, is not JSON. Empty if it is.
 std::string json_complaint(std::string_view text, std::string_view name);
 
-}  // namespace krait
+}  // namespace krait::launch

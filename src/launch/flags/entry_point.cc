@@ -4,7 +4,7 @@
 
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 // Dynamo's wrapper takes flags of its own, and hands the rest to SGLang. Its own join the prefix.
@@ -35,4 +35,4 @@ std::optional<EntryPoint> find_entry_point(std::span<const Word> words) {
   return std::nullopt;
 }
 
-}  // namespace krait
+}  // namespace krait::launch

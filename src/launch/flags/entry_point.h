@@ -7,7 +7,7 @@
 
 #include "launch/flags/word.h"
 
-namespace krait {
+namespace krait::launch {
 
 // Where a command starts a server: `python -m sglang.launch_server`, `sglang serve` and the like.
 struct EntryPoint {
@@ -18,4 +18,4 @@ struct EntryPoint {
 
 std::optional<EntryPoint> find_entry_point(std::span<const Word> words);
 
-}  // namespace krait
+}  // namespace krait::launch

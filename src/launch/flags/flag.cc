@@ -8,7 +8,7 @@
 
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 using enum Arity;
@@ -145,4 +145,4 @@ std::optional<double> parse_float(std::string_view text) {
   return value;
 }
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -9,7 +9,7 @@
 
 #include "launch/version.h"
 
-namespace krait {
+namespace krait::launch {
 
 enum class Arity : uint8_t { kNone, kOne, kOptional, kSome, kAny };
 
@@ -66,4 +66,4 @@ class Dialect {
 std::optional<int64_t> parse_integer(std::string_view text, ValueType type = ValueType::kInt);
 std::optional<double> parse_float(std::string_view text);
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -7,7 +7,7 @@
 #include "launch/flags/suggest.h"
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 constexpr size_t kMaxListed = 8;
@@ -231,4 +231,4 @@ Command parse_command(std::span<const Word> words, const Dialect& dialect, const
   return Parser(dialect, options).parse(words);
 }
 
-}  // namespace krait
+}  // namespace krait::launch

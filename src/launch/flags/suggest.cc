@@ -6,7 +6,7 @@
 
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 namespace {
 
 // A guess within this many edits is applied. Three would turn "enable" into "disable".
@@ -189,4 +189,4 @@ std::vector<Edit> repair(Command& command, const Dialect& dialect) {
   return edits;
 }
 
-}  // namespace krait
+}  // namespace krait::launch

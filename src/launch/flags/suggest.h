@@ -7,7 +7,7 @@
 
 #include "launch/flags/command.h"
 
-namespace krait {
+namespace krait::launch {
 
 // Says that a flag is unknown or removed, and what to write instead.
 std::string complain_of_flag(std::string_view spelling, const Dialect& dialect);
@@ -25,4 +25,4 @@ struct Edit {
 // command are then to be parsed again.
 std::vector<Edit> repair(Command& command, const Dialect& dialect);
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -7,7 +7,7 @@
 
 #include "launch/text.h"
 
-namespace krait {
+namespace krait::launch {
 
 std::vector<Word> to_words(std::span<const std::string> texts) {
   std::vector<Word> words;
@@ -53,4 +53,4 @@ bool names_secret(std::string_view name) {
   return std::ranges::any_of(split(kEndings), [&](std::string_view end) { return lower.ends_with(end); });
 }
 
-}  // namespace krait
+}  // namespace krait::launch

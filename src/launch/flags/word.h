@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace krait {
+namespace krait::launch {
 
 inline constexpr std::string_view kMask = "REDACTED";
 
@@ -31,4 +31,4 @@ std::string shell_quote(const Word& word);
 // Whether a flag or variable of this name holds a credential.
 bool names_secret(std::string_view name);
 
-}  // namespace krait
+}  // namespace krait::launch

@@ -1,0 +1,84 @@
+#include "cli/dry_run.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/units.h"
+#include "cli/model_options.h"
+#include "engine/engine.h"
+#include "launch/text.h"
+
+namespace krait {
+namespace {
+
+void print_settings(const ServeOptions& options, const RunnerPlan& plan) {
+  std::vector<GivenSetting> rest = options.given;
+  std::erase_if(rest, [](const GivenSetting& given) { return given.flag == "--dry-run"; });
+  const auto print = [](std::string_view flag, std::string_view value, std::string_view origin) {
+    fmt::print("  {:<32}{:<23} {}\n", flag, value, origin);
+  };
+  // The value in effect, and what was asked for if that reads otherwise.
+  const auto resolved = [&](std::string_view flag, const auto& value, std::string origin) {
+    const std::string text = launch::printable(fmt::to_string(value));
+    if (const auto given = std::ranges::find(rest, flag, &GivenSetting::flag); given != rest.end()) {
+      origin = given->value == text ? given->origin : fmt::format("{}, as {}", given->origin, given->value);
+      rest.erase(given);
+    }
+    print(flag, text, origin);
+  };
+  const auto as_given = [&](std::string_view flag, std::string_view fallback) {
+    const auto given = std::ranges::find(rest, flag, &GivenSetting::flag);
+    resolved(flag, given == rest.end() ? std::string(fallback) : given->value, "default");
+  };
+
+  fmt::print("\nSettings\n");
+  const RunnerLimits& limits = plan.limits;
+  resolved("--model-path", options.model_path, "");
+  resolved("--served-model-name", options.served_model_name.value_or(options.model_path), "the model's path");
+  resolved("--host", options.host, "default");
+  resolved("--port", options.port, "default");
+  as_given("--api-key", "none");
+  as_given("--dtype", "auto");
+  as_given("--quantization", "none");
+  resolved("--context-length", limits.context_length,
+           limits.context_length == plan.trained_context_length
+               ? "config.json"
+               : fmt::format("what the KV cache holds; config.json has {}", plan.trained_context_length));
+  resolved("--max-running-requests", limits.slots, "default, within the memory");
+  resolved("--max-queued-requests", options.max_queued_requests.value_or(kDefaultMaxQueued), "default");
+  resolved("--chunked-prefill-size", limits.max_step_tokens, "default");
+  resolved("--max-total-tokens", int64_t{limits.pages} * kPageTokens, "the memory and the context length");
+  resolved("--threads", plan.threads, "this machine");
+  as_given("--sampling-defaults", "model");
+  for (const GivenSetting& given : rest)
+    print(given.flag, given.value.empty() ? "on" : given.value, given.origin);
+}
+
+void print_memory(const RunnerPlan& plan) {
+  const auto print = [](std::string_view what, size_t bytes, std::string_view note) {
+    fmt::print("  {:<32}{:>10}{}{}\n", what, format_bytes(bytes), note.empty() ? "" : "  ", note);
+  };
+  const ModelFootprint& footprint = plan.footprint;
+  fmt::print("\nMemory\n");
+  print("Weights", footprint.weights, "");
+  print("Activations and logits", plan.working_bytes, "");
+  print("Recurrent state", footprint.per_slot * plan.limits.slots,
+        fmt::format("{} for each running request", format_bytes(footprint.per_slot)));
+  print("KV cache", footprint.per_page * plan.limits.pages,
+        fmt::format("{} for each token", format_bytes(footprint.per_page / kPageTokens)));
+  print("At most", plan.most_bytes(), "state and KV are taken only as they are used");
+  print("Available now", plan.available_bytes, "");
+}
+
+}  // namespace
+
+void print_dry_run(const ServeOptions& options) {
+  const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kConfig);
+  const RunnerPlan plan = plan_runner(runner_options(options, folder));
+  fmt::print("Model: {}, from {}\n", plan.family, launch::printable(folder.string()));
+  print_settings(options, plan);
+  print_memory(plan);
+}
+
+}  // namespace krait

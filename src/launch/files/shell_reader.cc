@@ -1,0 +1,246 @@
+#include "launch/files/shell_reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "launch/flags/entry_point.h"
+#include "launch/source_text.h"
+#include "launch/text.h"
+
+namespace krait::launch {
+namespace {
+
+constexpr size_t kMaxLaunches = 1000;
+
+// Commands that only talk about a launch.
+constexpr std::string_view kTalkers = ": cat echo egrep grep log logger pgrep pkill printf rg sed tee";
+
+// The options of `docker run` that take no value.
+constexpr std::string_view kDockerSwitches =
+    "--detach --disable-content-trust --init --interactive --no-healthcheck --oom-kill-disable --privileged "
+    "--publish-all --quiet --read-only --replace --rm --sig-proxy --tty --use-api-socket";
+
+std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+std::string_view name_in(const Word& word) {
+  return std::string_view(word.text).substr(0, word.text.find('='));
+}
+
+bool mentions_server(std::string_view text) {
+  return text.find("sglang") != std::string_view::npos || text.find("krait") != std::string_view::npos;
+}
+
+Word joined(std::span<const Word> words) {
+  Word result;
+  for (const Word& word : words) {
+    if (&word != words.data()) append(result, {" "});
+    append(result, word);
+  }
+  return result;
+}
+
+// Reads the options of `docker run` into the container's scope. Returns where the image's name stands.
+size_t enter_container(std::span<const Word> words, size_t at, ShellScope& scope,
+                       std::vector<Word>& entrypoint) {
+  ShellScope inside{.depth = scope.depth};
+  for (; at < words.size() && (words[at].text.starts_with('-') || words[at].text.starts_with("${")); ++at) {
+    const std::string_view option = name_in(words[at]);
+    // A variable holds more options if one follows, and otherwise the image.
+    if (option.starts_with("${")) {
+      if (at + 1 < words.size() && words[at + 1].text.starts_with('-') && words[at + 1].text != "-m")
+        continue;
+      break;
+    }
+    if (lists(kDockerSwitches, option) || option.find_first_not_of("ditPq", 1) == std::string_view::npos)
+      continue;
+    const bool is_joined = option.size() < words[at].text.size() || (option[1] != '-' && option.size() > 2);
+    if (!is_joined && ++at == words.size()) break;
+    const Word value = is_joined ? after_equals(words[at]) : words[at];
+    if (option == "--entrypoint") entrypoint = {value};
+    if (option != "-e" && option != "--env") continue;
+    if (value.text.find('=') != std::string::npos) {
+      inside.set(std::string(name_in(value)), after_equals(value));
+    } else if (const auto found = scope.variables.find(value.text);
+               found != scope.variables.end() && found->second) {
+      inside.set(value.text, joined(*found->second));
+    }
+  }
+  if (at < words.size()) inside.image = words[at].text;
+  scope = std::move(inside);
+  return std::min(at, words.size());
+}
+
+// Follows `env`, `docker run` and Slurm's containers. Returns the entry point if Docker's options hold it.
+std::optional<EntryPoint> follow_wrappers(std::span<const Word> words, ShellScope& scope) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string_view name = name_in(words[i]);
+    const bool has_value = name.size() < words[i].text.size();
+    if (has_value && name.starts_with("SGLANG_")) scope.set(std::string(name), after_equals(words[i]));
+    if (name == "--container-image" && i + 1 < words.size()) {
+      scope.image = has_value ? after_equals(words[i]).text : words[i + 1].text;
+    }
+    if (i == 0 || name != "run" || !lists("docker podman nerdctl container", base_name(words[i - 1].text)))
+      continue;
+    std::vector<Word> inner;
+    i = enter_container(words, i + 1, scope, inner);
+    if (inner.empty() || i == words.size()) continue;
+    inner.insert(inner.end(), words.begin() + static_cast<ptrdiff_t>(i) + 1, words.end());
+    if (std::optional<EntryPoint> entry = find_entry_point(inner)) {
+      entry->prefix.erase(entry->prefix.begin());
+      entry->prefix.insert(entry->prefix.begin(), words.begin(),
+                           words.begin() + static_cast<ptrdiff_t>(i) + 1);
+      return entry;
+    }
+  }
+  return std::nullopt;
+}
+
+void assign(Assignment assignment, Variables& variables) {
+  std::optional<std::vector<Word>>& values = variables[assignment.name];
+  if (!assignment.appends || !values || values->empty()) {
+    values = std::move(assignment.values);
+  } else if (assignment.is_array) {
+    std::ranges::move(assignment.values, std::back_inserter(*values));
+  } else {
+    append(values->front(), assignment.values[0]);
+  }
+}
+
+// Variables that a branch or a loop assigns. They are not known once it ends.
+class Branches {
+ public:
+  void follow(const SimpleCommand& command, Variables& variables) {
+    const std::string_view first = command.words.empty() ? std::string_view() : command.words[0].text;
+    if (lists("fi done esac else elif", first) && !open_.empty()) {
+      for (const std::string& name : open_.back()) variables[name] = std::nullopt;
+      if (!first.starts_with("el")) open_.pop_back();
+    }
+    const size_t keyword = lists("then else do", first) && command.words.size() > 1 ? 1 : 0;
+    if (!first.empty() && lists("if for while until case", command.words[keyword].text)) open_.emplace_back();
+    if (first == "for" && command.words.size() > 1) variables[command.words[1].text] = std::nullopt;
+  }
+
+  void note(const std::string& name) {
+    if (!open_.empty()) open_.back().push_back(name);
+  }
+
+ private:
+  std::vector<std::vector<std::string>> open_;
+};
+
+}  // namespace
+
+void ShellScope::set(const std::string& name, Word value) {
+  variables[name] = std::vector{std::move(value)};
+  exported.insert(name);
+}
+
+ShellScope scope_of(const Environment& environment) {
+  ShellScope scope;
+  for (const auto& [name, value] : environment) scope.set(name, value);
+  return scope;
+}
+
+void ShellReader::read_script(std::string_view text, int first_line, ShellScope scope) {
+  ShellLexer lexer(text, scope.variables, source_, {first_line});
+  Branches branches;
+  while (std::optional<SimpleCommand> command = lexer.next()) {
+    if (!scope.lines_count) command->line = first_line;
+    branches.follow(*command, scope.variables);
+    std::vector<Word>& words = command->words;
+    while (!words.empty() && lists("then else do { if elif while until !", words[0].text) &&
+           words.size() <= kMaxCommandWords) {
+      words.erase(words.begin());
+    }
+    const bool declares = !words.empty() && lists("export declare typeset local readonly", words[0].text);
+    if (!words.empty() && !declares) {
+      read_command(std::move(*command), scope);
+      continue;
+    }
+    const bool exports =
+        declares && (words[0].text == "export" || (words.size() > 1 && words[1].text == "-x"));
+    for (Assignment& assignment : command->assignments) {
+      const std::string name = assignment.name;
+      assign(std::move(assignment), scope.variables);
+      branches.note(name);
+      if (command->conditional && !exports) scope.variables[name] = std::nullopt;
+      if (exports) scope.exported.insert(name);
+    }
+    for (const Word& word : words) {
+      if (exports) scope.exported.insert(word.text);
+    }
+  }
+}
+
+void ShellReader::read_command(SimpleCommand command, const ShellScope& outer) {
+  const std::vector<Word>& words = command.words;
+  const bool relevant =
+      std::ranges::any_of(words, mentions_server, &Word::text) ||
+      std::ranges::any_of(command.here_documents, [](const auto& d) { return mentions_server(d.second); });
+  if (!relevant || lists(kTalkers, base_name(words[0].text))) return;
+
+  for (const auto& [name, values] : outer.variables) {
+    source_.charge(sizeof(Word) + name.size() + (values ? joined(*values).text.size() : 0), command.line);
+  }
+  ShellScope scope = outer;
+  std::vector<Word> assigned;
+  for (const Assignment& assignment : command.assignments) {
+    scope.set(assignment.name, joined(assignment.values));
+    append(assigned.emplace_back(Word{assignment.name + "="}), joined(assignment.values));
+  }
+  std::optional<EntryPoint> entry = find_entry_point(words);
+  if (auto in_options =
+          follow_wrappers(std::span(words).first(entry ? entry->prefix.size() : words.size()), scope);
+      in_options && !entry) {
+    entry = std::move(in_options);
+  }
+  if (entry) {
+    entry->prefix.insert(entry->prefix.begin(), assigned.begin(), assigned.end());
+    return add({.prefix = std::move(entry->prefix),
+                .arguments = std::move(entry->arguments),
+                .parsing = {.leading_model = entry->leading_model}},
+               command, scope);
+  }
+
+  for (const auto& [line, text] : command.here_documents)
+    read_nested(text, scope.lines_count ? line : command.line, scope);
+  scope.lines_count = false;
+  for (size_t i = 1; i < words.size(); ++i) {
+    const bool is_option =
+        words[i].text.starts_with("--") && name_in(words[i]).find(' ') == std::string_view::npos;
+    const std::string text = is_option ? after_equals(words[i]).text : words[i].text;
+    // A wrapper that takes all of SGLang's flags as one string.
+    if (words[i - 1].text == "--framework-args" || words[i].text.starts_with("--framework-args=")) {
+      const std::string& flags = words[i - 1].text == "--framework-args" ? words[i].text : text;
+      ShellLexer lexer(flags, scope.variables, source_, {command.line, true});
+      add({.arguments = lexer.next().value_or(SimpleCommand{}).words}, command, scope);
+    } else if (mentions_server(text) && text.find_first_of(" \t\n") != std::string::npos) {
+      read_nested(text, command.line, scope);
+    }
+  }
+}
+
+void ShellReader::read_nested(std::string_view text, int line, ShellScope scope) {
+  if (++scope.depth > kMaxSourceDepth) {
+    source_.fail(line, fmt::format("nested deeper than the limit of {} levels", kMaxSourceDepth));
+  }
+  source_.charge(text.size() + scope.variables.size() * sizeof(Word), line);
+  read_script(text, line, std::move(scope));
+}
+
+void ShellReader::add(Launch launch, const SimpleCommand& command, const ShellScope& scope) {
+  if (launches_.size() == kMaxLaunches) {
+    source_.fail(command.line, fmt::format("more than the limit of {} launches", kMaxLaunches));
+  }
+  launch.line = command.line;
+  launch.image = scope.image;
+  launch.notes = command.notes;
+  for (const std::string& name : scope.exported) {
+    const auto found = scope.variables.find(name);
+    if (!name.starts_with("SGLANG_") || found == scope.variables.end()) continue;
+    launch.environment[name] = found->second ? joined(*found->second) : unknown_variable(name);
+  }
+  launches_.push_back(std::move(launch));
+}
+
+}  // namespace krait::launch
