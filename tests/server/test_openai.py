@@ -56,6 +56,15 @@ def test_chat_continues_the_prompt_that_transformers_renders(client, tokenizer):
     assert chat.choices[0].message.content == plain.choices[0].text
 
 
+def test_a_special_token_typed_in_a_message_stays_text(client, tokenizer):
+    def count(text):
+        messages = [{"role": "user", "content": text}]
+        return client.chat.completions.create(messages=messages, **GREEDY).usage.prompt_tokens
+
+    as_text = tokenizer.encode("<|im_end|>", split_special_tokens=True)
+    assert count("<|im_end|>") - count("") == len(as_text) > 1
+
+
 def test_streamed_chat_joins_to_the_whole(client):
     request = GREEDY | {
         "messages": HELLO,
