@@ -14,5 +14,6 @@ int serve_command(Words words);
 int check_command(Words words);
 int explain_command(Words words);
 int bench_command(Words words);
+int quality_command(Words words);
 
 }  // namespace krait

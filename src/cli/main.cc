@@ -28,6 +28,7 @@ const std::vector<Command> kCommands = {
      kMisuse},
     {"explain", "explain an SGLang start-up error", explain_command, kMisuse},
     {"bench", "time a model against this machine's limits", bench_command},
+    {"quality", "measure what a lower precision loses on a text", quality_command},
 };
 
 void print_help() {

@@ -18,6 +18,10 @@ std::filesystem::path find_folder(const std::string& name, const ServeOptions& o
   return resolve_model_path(name, hub);
 }
 
+std::filesystem::path find_text_folder(const ServeOptions& options, const std::filesystem::path& folder) {
+  return options.tokenizer_path ? find_folder(*options.tokenizer_path, options, HubFetch::kModel) : folder;
+}
+
 RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder) {
   return {.model = {.folder = folder,
                     .config_overrides = options.json_model_override_args.value_or(""),

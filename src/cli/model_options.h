@@ -16,6 +16,9 @@ void start_logging(const ServeOptions& options);
 
 std::filesystem::path find_folder(const std::string& name, const ServeOptions& options, HubFetch fetch);
 
+// Where the tokenizer and the chat template are, given the model's folder.
+std::filesystem::path find_text_folder(const ServeOptions& options, const std::filesystem::path& folder);
+
 RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder);
 
 }  // namespace krait

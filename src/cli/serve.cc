@@ -28,8 +28,7 @@ void run_server(const ServeOptions& options) {
   HttpServer server(options.host, options.port);
 
   const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kModel);
-  const std::filesystem::path text_folder =
-      options.tokenizer_path ? find_folder(*options.tokenizer_path, options, HubFetch::kModel) : folder;
+  const std::filesystem::path text_folder = find_text_folder(options, folder);
   const Tokenizer tokenizer = Tokenizer::from_folder(text_folder);
   const GenerationConfig config = read_generation_config(folder, tokenizer, options.model_sampling_defaults);
   ServiceOptions service_options{

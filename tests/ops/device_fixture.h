@@ -21,6 +21,7 @@ class DeviceTest : public testing::TestWithParam<std::string> {
   void SetUp() override {
     use_cpu_instruction_set(GetParam());
     device_ = make_cpu_device(3);
+    ASSERT_TRUE(device_->description().ends_with(GetParam()));
   }
 
   Values normal(size_t count, float deviation = 1) {

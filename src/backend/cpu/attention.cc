@@ -131,7 +131,7 @@ class PagedAttention {
     normalize(head, norm, shape_.head_dim, out);
     const int pairs = op_.rotary.width / 2;
     const float* cosines = op_.rotary.row(row);
-    for_slices(pairs, [&](auto at) HWY_ATTR {
+    for_slices(pairs, [&](auto at) KRAIT_INLINE_LAMBDA {
       const Floats first = at.of(out);
       const Floats second = at.of(out + pairs);
       at.set(out, hn::NegMulAdd(second, at.of(cosines + pairs), hn::Mul(first, at.of(cosines))));
@@ -187,10 +187,12 @@ class PagedAttention {
                       const Partial& out) const {
     const int count = unit.block.count * group_;
     const int first = segment * kSegmentTokens;
-    const int length = std::min(kSegmentTokens, unit.block.first_position + unit.block.count - first);
+    const int end = unit.block.first_position + unit.block.count;
+    const int length = std::min(kSegmentTokens, end - first);
     for (int i = 0; i < length; i += kPageTokens) {
+      const T* next = i + kPageTokens < length ? keys(unit, first + i + kPageTokens) : values(unit, first, 0);
       panel_product({queries, out.stride()}, count, keys(unit, first + i), shape_.head_dim,
-                    {scores + i, kScoreStride});
+                    {scores + i, kScoreStride}, next);
     }
     const int padded_length = round_up(length, kLanes);
     for (int query = 0; query < count; ++query) {
@@ -211,10 +213,13 @@ class PagedAttention {
     }
     // Only positions that were written are read: what an earlier sequence left may not be finite.
     for (int i = 0; i < length; i += kPageTokens) {
+      const int following = first + i + kPageTokens;
+      const T* next = i + kPageTokens < length ? values(unit, following, 0)
+                                               : keys(unit, following < end ? following : first);
       for (int element = 0; element < padded_dim_; element += kPanelWidth) {
         panel_product({scores + i, kScoreStride}, count, values(unit, first + i, element),
                       std::min(kPageTokens, length - i),
-                      {out.data + element, out.stride(), i == 0 ? 0.0F : 1.0F});
+                      {out.data + element, out.stride(), i == 0 ? 0.0F : 1.0F}, next + element * kPageTokens);
       }
     }
   }
@@ -225,7 +230,7 @@ class PagedAttention {
                    (unit.kv_head * group_ + query % group_) * shape_.head_dim;
       const float* gates = query_of(unit, query) + shape_.head_dim;
       const Floats factor = splat(1 / whole.weight(query));
-      for_slices(shape_.head_dim, [&](auto at) HWY_ATTR {
+      for_slices(shape_.head_dim, [&](auto at) KRAIT_INLINE_LAMBDA {
         const Floats mean = hn::Mul(at.of(whole.row(query)), factor);
         at.set(out, shape_.gated ? times_sigmoid(mean, at.of(gates)) : mean);
       });

@@ -32,12 +32,17 @@ class CausalConvolution {
       const int source = token - (taps_ - 1) + tap;
       rows[tap] = (source >= 0 ? input_.row(run_.first_row + source) : window_row(source)) + first;
     }
-    for_slices(count, [&](auto at) HWY_ATTR {
+    for_slices(count, [&](auto at) KRAIT_INLINE_LAMBDA {
       Floats sum = splat(0);
       for (int tap = 0; tap < taps_; ++tap)
         sum = hn::MulAdd(at.of(rows[tap]), at.of(weights_ + tap * channels_ + first), sum);
       at.set(out, silu(sum));
     });
+  }
+
+  HWY_INLINE void prefetch_window(int first, int count) const {
+    for (int tap = 0; tap < taps_; ++tap) prefetch(weights_ + tap * channels_ + first, count);
+    for (int row = 0; row < taps_ - 1; ++row) prefetch(window_ + row * channels_ + first, count);
   }
 
   void clear(int first, int count) const {

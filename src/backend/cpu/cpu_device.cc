@@ -15,6 +15,12 @@
 namespace krait {
 namespace {
 
+// Asked once, because asking also undoes a restriction that is in force.
+const std::vector<int64_t>& supported_targets() {
+  static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  return targets;
+}
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads) : context_(threads) {}
@@ -22,7 +28,7 @@ class CpuDevice final : public Device {
   std::string description() const override {
     const int threads = context_.pool.size();
     return fmt::format("{} CPU thread{} with {}", threads, threads == 1 ? "" : "s",
-                       cpu_instruction_sets().front());
+                       cpu::instruction_set_in_use());
   }
 
   std::byte* allocate(size_t bytes) override { return pools_.allocate(bytes); }
@@ -121,16 +127,13 @@ std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<C
 
 std::vector<std::string> cpu_instruction_sets() {
   std::vector<std::string> names;
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets())
-    names.emplace_back(hwy::TargetName(target));
+  for (const int64_t target : supported_targets()) names.emplace_back(hwy::TargetName(target));
   return names;
 }
 
 void use_cpu_instruction_set(std::string_view name) {
-  hwy::DisableTargets(0);
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    // Better targets have lower bits.
-    if (name == hwy::TargetName(target)) return hwy::DisableTargets(target - 1);
+  for (const int64_t target : supported_targets()) {
+    if (name == hwy::TargetName(target)) return hwy::SetSupportedTargetsForTest(target);
   }
   throw Error("instruction set {:?} is not one of this machine's: {}", name,
               fmt::join(cpu_instruction_sets(), ", "));

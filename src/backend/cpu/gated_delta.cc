@@ -40,6 +40,13 @@ class KeyHeadTask {
     const std::pair<int, int> channels[] = {{query_channel(), shape_.key_dim},
                                             {key_channel(), shape_.key_dim},
                                             {value_channel(key_head_ * group_), group_ * shape_.value_dim}};
+    // These small pieces lie far apart, where no hardware prefetcher would find them.
+    prefetch_row(0);
+    for (const auto& [first, count] : channels) convolution_.prefetch_window(first, count);
+    const int records = run_.first_position % kRingLength + 1;
+    prefetch(ring_keys_, records * key_stride_);
+    for (int member = 0; member < group_; ++member) prefetch(state_of(member).delta(0), records * width_);
+
     if (run_.sequence->starts_empty) {
       std::fill_n(ring_keys_, own_floats(), 0.0F);
       for (const auto& [first, count] : channels) convolution_.clear(first, count);
@@ -60,9 +67,25 @@ class KeyHeadTask {
   int key_channel() const { return shape_.keys_offset() + query_channel(); }
   int value_channel(int head) const { return shape_.values_offset() + head * shape_.value_dim; }
 
+  RecurrentHead state_of(int member) const {
+    return {ring_keys_ + shape_.key_head_floats() + member * shape_.value_head_floats(), ring_keys_,
+            shape_.key_dim, shape_.value_dim};
+  }
+
+  HWY_INLINE void prefetch_row(int token) const {
+    const float* input = op_.input.row(run_.first_row + token);
+    const int first_value = key_head_ * group_ * shape_.value_dim;
+    prefetch(input + query_channel(), shape_.key_dim);
+    prefetch(input + key_channel(), shape_.key_dim);
+    prefetch(input + shape_.values_offset() + first_value, group_ * shape_.value_dim);
+    prefetch(input + shape_.channels() + first_value, group_ * shape_.value_dim);
+    prefetch(op_.output.row(run_.first_row + token) + first_value, group_ * shape_.value_dim);
+  }
+
   // Probes 2i and 2i + 1 are the key and the query of the i-th token at hand.
   void prepare_probes(int token, int record, int i) {
     const int dim = shape_.key_dim;
+    if (token + kRingLength < run_.count) prefetch_row(token + kRingLength);
     float* key = probes_ + 2 * i * key_stride_;
     float* query = key + key_stride_;
     convolution_.apply(token, key_channel(), dim, key);
@@ -80,8 +103,7 @@ class KeyHeadTask {
   void advance(int member, int first_token, int first_record, int count) const {
     const int head = key_head_ * group_ + member;
     const int dim = shape_.value_dim;
-    const RecurrentHead state(ring_keys_ + shape_.key_head_floats() + member * shape_.value_head_floats(),
-                              ring_keys_, shape_.key_dim, dim);
+    const RecurrentHead state = state_of(member);
     state.project(probes_, 2 * count, projected_);
     const float rate = std::exp(op_.a_log[head]);
     for (int i = 0; i < count; ++i) {
@@ -104,7 +126,8 @@ class KeyHeadTask {
       normalize(mixed, op_.output_norm, dim, mixed);
       const float* z = op_.input.row(row) + shape_.channels() + head * dim;
       float* out = op_.output.row(row) + head * dim;
-      for_slices(dim, [&](auto at) HWY_ATTR { at.set(out, hn::Mul(at.of(mixed), silu(at.of(z)))); });
+      for_slices(dim,
+                 [&](auto at) KRAIT_INLINE_LAMBDA { at.set(out, hn::Mul(at.of(mixed), silu(at.of(z)))); });
 
       if (record == kRingLength - 1) state.fold(weights);
     }

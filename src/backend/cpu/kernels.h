@@ -45,6 +45,7 @@ void attention(Context& context, const AttentionOp& op);
 void gated_delta(Context& context, const GatedDeltaOp& op);
 TokenLogprob choose_token(std::span<float> logits, const TokenQuery& query, Workspace& workspace);
 DeviceLimits measure_limits(Context& context, std::span<const Matrix> matrices, WeightFormat format);
+const char* instruction_set_in_use();
 
 // The largest values, best first and the lower index first among equals: {index, value}.
 void find_largest(std::span<const float> values, std::span<TokenLogprob> largest);

@@ -31,10 +31,9 @@ double time_tasks(Context& context, size_t tasks, const Body& body) {
 
 template <int kStreams>
 Ints read_all(std::span<const std::byte> piece) {
-  constexpr size_t kLine = 64;
-  const size_t length = piece.size() / kStreams / kLine * kLine;
+  const size_t length = piece.size() / kStreams / kCacheLine * kCacheLine;
   Ints sum = hn::Zero(kInts);
-  for (size_t offset = 0; offset < length; offset += kLine) {
+  for (size_t offset = 0; offset < length; offset += kCacheLine) {
     HWY_UNROLL(4)
     for (int stream = 0; stream < kStreams; ++stream) {
       sum = hn::Xor(sum, hn::Load(kInts, reinterpret_cast<const int32_t*>(&piece[stream * length + offset])));
@@ -62,37 +61,35 @@ double bytes_per_second(Context& context, std::span<const Matrix> matrices) {
 }
 
 // `step` maps a vector of sums to the next with the instructions that a product uses.
-template <class Step>
-double multiply_adds_per_second(Context& context, int per_lane, const Step& step) {
+template <class Tag, class Step>
+double multiply_adds_per_second(Context& context, Tag tag, int per_lane, const Step& step) {
   const int tasks = kTasksPerThread * context.pool.size();
   const double seconds = time_tasks(context, tasks, [&](int task) HWY_ATTR {
-    Ints sums[kChains];
+    hn::Vec<Tag> sums[kChains];
     HWY_UNROLL(12)
-    for (int i = 0; i < kChains; ++i) sums[i] = hn::Set(kInts, task + i);
-    const Ints operand = hn::Set(kInts, task);
+    for (int i = 0; i < kChains; ++i) sums[i] = hn::Iota(tag, task + i);
+    const auto operand = hn::Iota(tag, task);
     for (int round = 0; round < kRounds; ++round) {
       HWY_UNROLL(12)
-      for (Ints& sum : sums) sum = step(operand, sum);
+      for (auto& sum : sums) sum = settled(step(operand, sum));
     }
     HWY_UNROLL(12)
-    for (int i = 1; i < kChains; ++i) sums[0] = hn::Xor(sums[0], sums[i]);
-    return sums[0];
+    for (int i = 1; i < kChains; ++i) sums[0] = hn::Add(sums[0], sums[i]);
+    return hn::BitCast(kInts, sums[0]);
   });
   return static_cast<double>(tasks) * kRounds * kChains * kLanes * per_lane / seconds;
 }
 
 template <class T>
 double float_rate(Context& context) {
-  return multiply_adds_per_second(
-      context, hwy::IsSame<T, BF16Pair>() ? 2 : 1, [](Ints operand, Ints sum) HWY_ATTR {
-        const Floats factor = hn::BitCast(kFloats, operand);
-        return hn::BitCast(kInts, multiply_add<T>(factor, factor, hn::BitCast(kFloats, sum)));
-      });
+  return multiply_adds_per_second(context, kFloats, hwy::IsSame<T, BF16Pair>() ? 2 : 1,
+                                  [](Floats operand, Floats sum)
+                                      KRAIT_INLINE_LAMBDA { return multiply_add<T>(operand, operand, sum); });
 }
 
 double arithmetic_rate(Context& context, WeightFormat format) {
   if (format == WeightFormat::kInt8 || format == WeightFormat::kInt4) {
-    return multiply_adds_per_second(context, kQuad, [](Ints operand, Ints sum) HWY_ATTR {
+    return multiply_adds_per_second(context, kInts, kQuad, [](Ints operand, Ints sum) KRAIT_INLINE_LAMBDA {
       return IntegerDot<Int4Block>::add(hn::BitCast(ByteTag(), sum), operand, sum);
     });
   }
@@ -101,6 +98,8 @@ double arithmetic_rate(Context& context, WeightFormat format) {
 #endif
   return float_rate<float>(context);
 }
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 
 DeviceLimits run_measure_limits(Context& context, std::span<const Matrix> matrices, WeightFormat format) {
   return {.multiply_adds_per_second = arithmetic_rate(context, format),
@@ -113,6 +112,9 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace krait::cpu {
+
+HWY_EXPORT(target_name);
+const char* instruction_set_in_use() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 
 HWY_EXPORT(run_measure_limits);
 DeviceLimits measure_limits(Context& context, std::span<const Matrix> matrices, WeightFormat format) {

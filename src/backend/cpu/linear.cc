@@ -8,93 +8,62 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/linear.cc"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/panel_product-inl.h"
-#include "backend/cpu/quantized_product-inl.h"
+#include "backend/cpu/product_formats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kMaxStreams = 4;   // panels that a thread reads side by side: one stream cannot fill the bus
-constexpr int kBlockRows = 192;  // input rows that stay in L2 while the weights pass
+constexpr int kBlockRows = 96;         // input rows that stay in L2 while the weights pass
+constexpr size_t kLookahead = 4096;    // bytes
 constexpr size_t kRefinedTokens = 64;  // the largest outputs of a refined matrix
-constexpr size_t kCacheLine = 64;
 
-// The panels that one task multiplies, and which of `passes` tiles of rows it is on.
-struct PanelSet {
-  std::array<const std::byte*, kMaxStreams> panels{};
-  int count = 0;
-  int pass = 0;
+// One of the `passes` that tiles of input rows make over the same panels.
+template <class Format>
+struct Pass {
+  const typename Format::InputGroup* inputs;  // [groups][stride], which makes one stream
+  int stride;
+  int groups;
+  int index = 0;
   int passes = 1;
 };
 
-// A format says how a tile of up to kRows input rows is stored, and multiplies it:
-// sums[panel][kRows][kPanelWidth] = panel * tile.
-template <class T>
-struct PlainFormat {
-  static constexpr int kRows = kTileRows;
-  static constexpr int kDepthPerGroup = hwy::IsSame<T, BF16Pair>() ? kGroupSize / 2 : kGroupSize;
-
-  static size_t stride(int groups) { return Rows::row_stride(groups * kDepthPerGroup); }
-  static size_t row_bytes(int groups) { return sizeof(float) * stride(groups); }
-
-  static void store_row(const float* values, int groups, int row, int /*rows*/, std::byte* tile) {
-    using Element = hwy::If<hwy::IsSame<T, BF16Pair>(), hwy::bfloat16_t, float>;
-    auto* to = reinterpret_cast<Element*>(tile + row * row_bytes(groups));
-    for (int i = 0; i < groups * kGroupSize; i += kLanes) store(load(values + i), to + i);
-  }
-
-  static void multiply(const PanelSet& set, const std::byte* tile, int rows, int groups, float* sums) {
-    const int depth = groups * kDepthPerGroup;
-    const int slice = set.passes == 1 ? kDepthPerGroup : depth;
-    for (int k = 0; k < depth; k += slice) {
-      for (int i = 0; i < set.count; ++i) {
-        panel_product({reinterpret_cast<const float*>(tile) + k, stride(groups)}, rows,
-                      reinterpret_cast<const T*>(set.panels[i]) + k * kPanelWidth, slice,
-                      {sums + i * kRows * kPanelWidth, kPanelWidth, k == 0 ? 0.0F : 1.0F});
+// out[i] = keep * out[i] + panels[i] * inputs. Two panels side by side are two streams from memory, which
+// some processors read faster than one.
+template <int kRows, int kPanels, class Format>
+HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums* out,
+                                const Pass<Format>& pass) {
+  using Unit = Format::Unit;
+  constexpr int kVectors = std::min(4, tile_vectors(kRows, 2 * Format::kRows));
+  constexpr int kSweeps = kPanelVectors / kVectors;
+  // A single sweep fetches a little ahead of itself. Several share out the next panel between them.
+  const int sweeps = kSweeps * pass.passes;
+  const size_t panel_bytes = sizeof(Unit) * Format::kUnitsPerGroup * pass.groups;
+  const size_t step = ceil_div(kCacheLine, sweeps);
+  for (int sweep = 0; sweep < kSweeps; ++sweep) {
+    size_t ahead =
+        sweeps == 1 ? kLookahead : panel_bytes + panel_bytes * (pass.index * kSweeps + sweep) / sweeps;
+    const int column = sweep * kVectors * kLanes;
+    Floats sums[kPanels][kRows][kVectors];
+    HWY_UNROLL(2)
+    for (int i = 0; i < kPanels; ++i) out[i].open(column, sums[i]);
+    const auto* inputs = pass.inputs;
+    for (size_t unit = 0; unit < size_t{Format::kUnitsPerGroup} * pass.groups; inputs += pass.stride) {
+      for (int part = 0; part < Format::kUnitsPerGroup; ++part, ++unit) {
+        HWY_UNROLL(17)
+        for (size_t line = 0; line < sizeof(Unit) / kCacheLine; ++line, ahead += step) {
+          HWY_UNROLL(2)
+          for (int i = 0; i < kPanels; ++i) prefetch(panels[i] + ahead);
+        }
+        HWY_UNROLL(2)
+        for (int i = 0; i < kPanels; ++i)
+          Format::add(reinterpret_cast<const Unit*>(panels[i])[unit], part, column, inputs, sums[i]);
       }
     }
+    HWY_UNROLL(2)
+    for (int i = 0; i < kPanels; ++i) out[i].close(column, sums[i]);
   }
-};
-
-// A tile is [group][row], which a product reads as one stream.
-template <class Block>
-struct QuantizedFormat {
-  static constexpr int kRows = kQuantizedTileRows;
-
-  static size_t row_bytes(int groups) { return sizeof(InputGroup) * groups; }
-
-  static void store_row(const float* values, int groups, int row, int rows, std::byte* tile) {
-    auto* to = reinterpret_cast<InputGroup*>(tile) + row;
-    for (int group = 0; group < groups; ++group)
-      quantize_group<Block>(values + group * kGroupSize, to[group * rows]);
-  }
-
-  template <int kCount>
-  static HWY_NOINLINE void multiply_rows(const PanelSet& set, const InputGroup* inputs, int groups,
-                                         float* sums) {
-    // Each pass fetches its share of the panels that the next task will start on.
-    constexpr int kLines = sizeof(Block) / kCacheLine;
-    const int first_line = kLines * set.pass / set.passes;
-    const int end_line = kLines * (set.pass + 1) / set.passes;
-    for (int group = 0; group < groups; ++group, inputs += kCount) {
-      for (int i = 0; i < set.count; ++i) {
-        const Block* block = reinterpret_cast<const Block*>(set.panels[i]) + group;
-        const auto* ahead = reinterpret_cast<const std::byte*>(block + (set.passes == 1 ? 2 : groups));
-        for (int line = first_line; line < end_line; ++line)
-          __builtin_prefetch(ahead + line * kCacheLine, 0, 2);
-        add_block<kCount>(*block, inputs, sums + i * kRows * kPanelWidth);
-      }
-    }
-  }
-
-  static void multiply(const PanelSet& set, const std::byte* tile, int rows, int groups, float* sums) {
-    for (int i = 0; i < set.count; ++i) std::fill_n(sums + i * kRows * kPanelWidth, rows * kPanelWidth, 0.0F);
-    with_constant<kRows>(rows, [&]<int kCount>() HWY_ATTR {
-      multiply_rows<kCount>(set, reinterpret_cast<const InputGroup*>(tile), groups, sums);
-    });
-  }
-};
+}
 
 template <class Format>
 class Product {
@@ -104,18 +73,17 @@ class Product {
         op_(op),
         layout_(op.weights.shape),
         tiles_(ceil_div(op.input.count, Format::kRows)),
-        tile_bytes_(round_up(Format::kRows * Format::row_bytes(layout_.groups), kCacheLine)),
-        inputs_(context.shared.get<std::byte>(tiles_ * tile_bytes_)) {}
+        inputs_(context.shared.get<InputGroup>(static_cast<size_t>(op.input.count) * layout_.groups)) {}
 
   void run() {
     context_.pool.run(tiles_, [&](int tile, int thread) HWY_ATTR { prepare(tile, context_.own[thread]); });
 
-    // A task takes some output panels, far apart so that each continues a stream of the task before, and a
-    // block of tiles. A small matrix is cut into more blocks, to occupy every thread.
+    // A task takes a block of tiles and an output panel. For one row it takes two, far apart so that each
+    // continues a stream of the task before. A small matrix is cut into more blocks, to occupy every thread.
     const int enough_tasks = 4 * context_.pool.size();
-    const int most_outputs = tiles_ > 1 ? 1 : kMaxStreams / (op_.weights.shape.gated ? 2 : 1);
-    const int spacing =
-        ceil_div(layout_.output_panels, std::clamp(layout_.output_panels / enough_tasks, 1, most_outputs));
+    const bool two =
+        op_.input.count == 1 && !op_.weights.shape.gated && layout_.output_panels >= 2 * enough_tasks;
+    const int spacing = ceil_div(layout_.output_panels, two ? 2 : 1);
     const int blocks =
         std::clamp(ceil_div(enough_tasks, spacing), ceil_div(op_.input.count, kBlockRows), tiles_);
     context_.pool.run(blocks * spacing, [&](int task, int /*thread*/) HWY_ATTR {
@@ -125,52 +93,71 @@ class Product {
   }
 
   // Adds the second matrix's part to the panels that hold a row's largest outputs.
-  void refine(int row) const {
+  void refine(int tile, int row_in_tile) const {
+    float* outputs = op_.output.row(first_row(tile) + row_in_tile);
     std::array<TokenLogprob, kRefinedTokens> storage;
     const std::span largest(storage.data(), std::min<size_t>(storage.size(), op_.output.width));
-    find_largest(std::span(op_.output.row(row), op_.output.width), largest);
+    find_largest(std::span(outputs, op_.output.width), largest);
     std::ranges::sort(largest, {}, &TokenLogprob::token);
-    const int tile = row / Format::kRows;
-    const auto* inputs =
-        reinterpret_cast<const InputGroup*>(inputs_ + tile * tile_bytes_) + row % Format::kRows;
-    for (int last_panel = -1; const TokenLogprob& entry : largest) {
+    for (int last_index = -1; const TokenLogprob& entry : largest) {
       const int index = entry.token / kPanelWidth;
-      if (index == std::exchange(last_panel, index)) continue;
-      const auto* blocks = reinterpret_cast<const Int4Block*>(panel(layout_.panels + index));
-      for (int group = 0; group < layout_.groups; ++group) {
-        add_block<1>(blocks[group], inputs + group * rows_in(tile),
-                     op_.output.row(row) + index * kPanelWidth);
-      }
+      if (index == std::exchange(last_index, index)) continue;
+      const std::byte* second = panel(layout_.panels + index);
+      const PanelSums out{outputs + index * kPanelWidth, 0, 1};
+      multiply_tile<1, 1, Format>(&second, &out,
+                                  {inputs_of(tile) + row_in_tile, rows_in(tile), layout_.groups});
     }
   }
 
+  void refine() const {
+    context_.pool.run(tiles_ * Format::kRows, [&](int task, int /*thread*/) HWY_ATTR {
+      if (task / tiles_ < rows_in(task % tiles_)) refine(task % tiles_, task / tiles_);
+    });
+  }
+
  private:
-  int rows_in(int tile) const { return std::min(Format::kRows, op_.input.count - tile * Format::kRows); }
+  using InputGroup = Format::InputGroup;
+
+  // Tiles are as equal as can be, since a short one would waste its pass.
+  int first_row(int tile) const { return tile * op_.input.count / tiles_; }
+  int rows_in(int tile) const { return first_row(tile + 1) - first_row(tile); }
+  InputGroup* inputs_of(int tile) const {
+    return inputs_ + static_cast<size_t>(first_row(tile)) * layout_.groups;
+  }
   const std::byte* panel(int index) const { return op_.weights.data + index * layout_.panel_bytes; }
 
   void prepare(int tile, Workspace& workspace) const {
     const int padded = layout_.groups * kGroupSize;
     auto* values = workspace.get<float>(padded);
     std::fill(values + op_.input.width, values + padded, 0.0F);
-    for (int row = 0; row < rows_in(tile); ++row) {
-      normalize(op_.input.row(tile * Format::kRows + row), op_.norm, op_.input.width, values);
-      Format::store_row(values, layout_.groups, row, rows_in(tile), inputs_ + tile * tile_bytes_);
+    const int rows = rows_in(tile);
+    for (int row = 0; row < rows; ++row) {
+      normalize(op_.input.row(first_row(tile) + row), op_.norm, op_.input.width, values);
+      InputGroup* groups = inputs_of(tile) + row;
+      for (int i = 0; i < layout_.groups; ++i) Format::store_group(values + i * kGroupSize, groups[i * rows]);
     }
   }
 
-  void multiply(int first_panel, int spacing, int first_tile, int end_tile) const {
+  void multiply(int index, int spacing, int first_tile, int end_tile) const {
     const bool gated = op_.weights.shape.gated;
-    PanelSet set{.passes = end_tile - first_tile};
-    for (int index = first_panel; index < layout_.output_panels; index += spacing) {
-      set.panels[set.count++] = panel(index);
-      if (gated) set.panels[set.count++] = panel(layout_.output_panels + index);
-    }
-    HWY_ALIGN_MAX float sums[kMaxStreams][Format::kRows * kPanelWidth];
-    for (int tile = first_tile; tile < end_tile; ++tile, ++set.pass) {
-      Format::multiply(set, inputs_ + tile * tile_bytes_, rows_in(tile), layout_.groups, sums[0]);
-      for (int i = 0, index = first_panel; i < set.count; i += gated ? 2 : 1, index += spacing) {
-        write(sums[i], gated ? sums[i + 1] : nullptr, tile, index * kPanelWidth);
+    const int count = index + spacing < layout_.panels ? 2 : 1;
+    const std::byte* panels[] = {panel(index), panel(index + spacing)};
+    HWY_ALIGN_MAX float sums[2][Format::kRows * kPanelWidth];
+    const PanelSums out[] = {{sums[0], kPanelWidth}, {sums[1], kPanelWidth}};
+    for (int tile = first_tile; tile < end_tile; ++tile) {
+      const Pass<Format> pass{inputs_of(tile), rows_in(tile), layout_.groups, tile - first_tile,
+                              end_tile - first_tile};
+      const float* outputs = op_.output.row(first_row(tile)) + index * kPanelWidth;
+      for (int row = 0; row < pass.stride; ++row) prefetch(outputs + row * op_.output.stride(), kPanelWidth);
+      if (op_.input.count == 1 && count == 2) {
+        multiply_tile<1, 2>(panels, out, pass);
+      } else {
+        with_constant<Format::kRows>(pass.stride, [&]<int kRows>() KRAIT_INLINE_LAMBDA {
+          for (int i = 0; i < count; ++i) multiply_tile<kRows, 1>(panels + i, out + i, pass);
+        });
       }
+      write(sums[0], gated ? sums[1] : nullptr, tile, index * kPanelWidth);
+      if (count == 2 && !gated) write(sums[1], nullptr, tile, (index + spacing) * kPanelWidth);
     }
   }
 
@@ -178,8 +165,9 @@ class Product {
     const auto biased = [&](const float* sum, int weight_row) HWY_ATTR {
       return op_.bias != nullptr ? hn::Add(load(sum), load(op_.bias + weight_row)) : load(sum);
     };
-    for (int row = 0; row < rows_in(tile); ++row) {
-      float* out = op_.output.row(tile * Format::kRows + row);
+    const int rows = rows_in(tile);
+    float* out = op_.output.row(first_row(tile));
+    for (int row = 0; row < rows; ++row, out += op_.output.stride()) {
       for (int i = 0; i < kPanelWidth; i += kLanes) {
         const int column = first_column + i;
         Floats result = biased(sums + row * kPanelWidth + i, column);
@@ -196,32 +184,15 @@ class Product {
   const LinearOp& op_;
   PanelLayout layout_;
   int tiles_;
-  size_t tile_bytes_;
-  std::byte* inputs_;  // [tile][tile_bytes_]
+  InputGroup* inputs_;  // [tile][group][row]
 };
 
 void run_linear(Context& context, const LinearOp& op) {
-  switch (op.weights.shape.format) {
-    case WeightFormat::kF32:
-      return Product<PlainFormat<float>>(context, op).run();
-    case WeightFormat::kF16:
-      return Product<PlainFormat<hwy::float16_t>>(context, op).run();
-    case WeightFormat::kBF16Dot:  // pack() leaves this format only where the instruction exists
-#if HWY_NATIVE_DOT_BF16
-      return Product<PlainFormat<BF16Pair>>(context, op).run();
-#endif
-    case WeightFormat::kBF16:
-      return Product<PlainFormat<hwy::bfloat16_t>>(context, op).run();
-    case WeightFormat::kInt8:
-      return Product<QuantizedFormat<Int8Block>>(context, op).run();
-    case WeightFormat::kInt4:
-    case WeightFormat::kInt4Refined: {
-      Product<QuantizedFormat<Int4Block>> product(context, op);
-      product.run();
-      if (op.weights.shape.format == WeightFormat::kInt4) return;
-      context.pool.run(op.input.count, [&](int row, int /*thread*/) HWY_ATTR { product.refine(row); });
-    }
-  }
+  with_format(op.weights.shape.format, [&]<class Format>() HWY_ATTR {
+    Product<Format> product(context, op);
+    product.run();
+    if (op.weights.shape.format == WeightFormat::kInt4Refined) product.refine();
+  });
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ using Tile = float[kGroupSize][kPanelWidth];
 template <class T>
 void transpose_row(const std::byte* raw, int inputs, int row, Tile* tiles) {
   const auto* values = reinterpret_cast<const T*>(raw);
-  for_slices(inputs, [&](auto at) HWY_ATTR {
+  for_slices(inputs, [&](auto at) KRAIT_INLINE_LAMBDA {
     HWY_ALIGN_MAX float lanes[kLanes];
     store(load(values + at.index), lanes);  // `raw` has room for a whole vector more
     float* to = &tiles[at.index / kGroupSize][at.index % kGroupSize][row];

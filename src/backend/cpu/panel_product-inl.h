@@ -30,6 +30,25 @@ struct PanelSums {
   float* data;
   size_t row_stride;
   float keep = 0;
+
+  // Moves a tile, from `column` on, into registers and back.
+  template <int kRows, int kVectors>
+  HWY_INLINE void open(int column, Floats (&sums)[kRows][kVectors]) const {
+    HWY_UNROLL(16)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const float* old = data + i / kVectors * row_stride + column + i % kVectors * kLanes;
+      sums[i / kVectors][i % kVectors] = keep == 0 ? splat(0) : hn::Mul(load(old), splat(keep));
+    }
+  }
+
+  template <int kRows, int kVectors>
+  HWY_INLINE void close(int column, const Floats (&sums)[kRows][kVectors]) const {
+    HWY_UNROLL(16)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      store(sums[i / kVectors][i % kVectors],
+            data + i / kVectors * row_stride + column + i % kVectors * kLanes);
+    }
+  }
 };
 
 inline constexpr int kTileRows = kHas32Registers ? 8 : 6;
@@ -62,41 +81,41 @@ HWY_INLINE Floats multiply_add(Floats left, Floats right, Floats sum) {
   }
 }
 
+// sums += one column of the left operand times one row of a panel.
 template <int kRows, int kVectors, class T>
-HWY_INLINE void product_tile(LeftOperand left, const T* panel, int depth, PanelSums out) {
-  Floats sums[kRows][kVectors];
-  HWY_UNROLL(16)
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    const float* old = out.data + i / kVectors * out.row_stride + i % kVectors * kLanes;
-    sums[i / kVectors][i % kVectors] = out.keep == 0 ? splat(0) : hn::Mul(load(old), splat(out.keep));
-  }
-  for (int k = 0; k < depth; ++k, panel += kPanelWidth, left.data += left.depth_stride) {
-    Floats right[kVectors];
+HWY_INLINE void add_outer_product(const float* left, size_t row_stride, const T* panel_row,
+                                  Floats (&sums)[kRows][kVectors]) {
+  Floats right[kVectors];
+  HWY_UNROLL(8)
+  for (int v = 0; v < kVectors; ++v) right[v] = load_panel_vector(panel_row + v * kLanes);
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) {
+    const Floats factor = hn::BitCast(kFloats, splat_bits(left + row * row_stride));
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) right[v] = load_panel_vector(panel + v * kLanes);
-    HWY_UNROLL(8)
-    for (int row = 0; row < kRows; ++row) {
-      const Floats factor = hn::BitCast(kFloats, splat_bits(left.data + row * left.row_stride));
-      HWY_UNROLL(8)
-      for (int v = 0; v < kVectors; ++v) sums[row][v] = multiply_add<T>(factor, right[v], sums[row][v]);
-    }
-  }
-  HWY_UNROLL(16)
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    store(sums[i / kVectors][i % kVectors], out.data + i / kVectors * out.row_stride + i % kVectors * kLanes);
+    for (int v = 0; v < kVectors; ++v) sums[row][v] = multiply_add<T>(factor, right[v], sums[row][v]);
   }
 }
 
 // out = keep * out + left[rows][depth] * panel[depth][kPanelWidth]. Every sum runs in order of depth, so a
-// row's result does not depend on the rows beside it.
+// row's result does not depend on the rows beside it. Meanwhile it fetches `next`, a panel of the same size.
 template <class T>
-HWY_NOINLINE void panel_product(LeftOperand left, int rows, const T* panel, int depth, PanelSums out) {
+HWY_NOINLINE void panel_product(LeftOperand left, int rows, const T* panel, int depth, PanelSums out,
+                                const T* next) {
   for (; rows > 0; rows -= kTileRows) {
-    with_constant<kTileRows>(std::min(rows, kTileRows), [&]<int kRows>() HWY_ATTR {
+    with_constant<kTileRows>(std::min(rows, kTileRows), [&]<int kRows>() KRAIT_INLINE_LAMBDA {
       constexpr int kVectors = tile_vectors(kRows, 2 * kTileRows);
       for (int column = 0; column < kPanelWidth; column += kVectors * kLanes) {
-        product_tile<kRows, kVectors>(left, panel + column, depth,
-                                      {out.data + column, out.row_stride, out.keep});
+        Floats sums[kRows][kVectors];
+        out.open(column, sums);
+        for (int k = 0; k < depth; ++k) {
+          HWY_UNROLL(2)
+          for (size_t i = 0; i < kPanelWidth; i += kCacheLine / sizeof(T))
+            prefetch(next + k * kPanelWidth + i);
+          add_outer_product(left.data + k * left.depth_stride, left.row_stride,
+                            panel + k * kPanelWidth + column, sums);
+        }
+        out.close(column, sums);
+        next = panel;
       }
     });
     left.data += kTileRows * left.row_stride;

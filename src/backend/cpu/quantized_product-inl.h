@@ -9,7 +9,6 @@
 #endif
 
 #include "backend/cpu/packed_layout.h"
-#include "backend/cpu/panel_product-inl.h"
 #include "backend/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,10 +22,10 @@ using Bytes = hn::Vec<ByteTag>;
 // x86 multiplies unsigned bytes by signed ones: with VNNI into 32 bits, and before it into 16.
 inline constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
 inline constexpr bool kHasOnlyPairs = HWY_ARCH_X86 && !kHasVnni;
-inline constexpr int kQuantizedTileRows = kHas32Registers && !kHasOnlyPairs ? 8 : 4;
+inline constexpr int kQuantizedTileRows = kHas32Registers && !kHasOnlyPairs ? 6 : 4;
 
 // One group of one input row.
-struct InputGroup {
+struct QuantizedGroup {
   int8_t codes[kGroupSize];
   float scale;
   int32_t start;  // a sum's first value, which cancels the offset that makes the weights unsigned
@@ -82,7 +81,7 @@ struct IntegerDot {
 };
 
 template <class Block>
-HWY_INLINE void quantize_group(const float* values, InputGroup& group) {
+HWY_INLINE void quantize_group(const float* values, QuantizedGroup& group) {
   // Compared as integers, a NaN is the largest magnitude, and reaches the output through the scale.
   Ints magnitudes = hn::Zero(kInts);
   for (int i = 0; i < kGroupSize; i += kLanes) {
@@ -101,9 +100,10 @@ HWY_INLINE void quantize_group(const float* values, InputGroup& group) {
   group.start = IntegerDot<Block>::start(static_cast<int16_t>(hn::ReduceSum(kInts, sum)));
 }
 
-// sums[row][column...] += one block times inputs[row], for kVectors vectors of its outputs.
+// sums += one block times inputs[kRows], for kVectors vectors of the block's outputs from `column` on.
 template <int kRows, int kVectors, class Block>
-HWY_INLINE void add_block(const Block& block, int column, const InputGroup* inputs, float* sums) {
+HWY_INLINE void add_block(const Block& block, int column, const QuantizedGroup* inputs,
+                          Floats (&sums)[kRows][kVectors]) {
   using Dot = IntegerDot<Block>;
   Ints totals[kRows][kVectors];
   HWY_UNROLL(16)
@@ -118,29 +118,18 @@ HWY_INLINE void add_block(const Block& block, int column, const InputGroup* inpu
     for (int row = 0; row < kRows; ++row) {
       const Ints input = splat_bits(inputs[row].codes + quad * kQuad);
       HWY_UNROLL(8)
-      for (int v = 0; v < kVectors; ++v) totals[row][v] = Dot::add(weights[v], input, totals[row][v]);
+      for (int v = 0; v < kVectors; ++v)
+        totals[row][v] = settled(Dot::add(weights[v], input, totals[row][v]));
     }
   }
-  Floats scales[kVectors];
   HWY_UNROLL(8)
-  for (int v = 0; v < kVectors; ++v) scales[v] = load(block.scales + column + v * kLanes);
-  HWY_UNROLL(8)
-  for (int row = 0; row < kRows; ++row) {
-    const Floats input_scale = splat(inputs[row].scale);
+  for (int v = 0; v < kVectors; ++v) {
+    const Floats scales = load(block.scales + column + v * kLanes);
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) {
-      float* sum = sums + row * kPanelWidth + column + v * kLanes;
-      store(hn::MulAdd(Dot::finish(totals[row][v]), hn::Mul(scales[v], input_scale), load(sum)), sum);
+    for (int row = 0; row < kRows; ++row) {
+      sums[row][v] =
+          hn::MulAdd(Dot::finish(totals[row][v]), hn::Mul(scales, splat(inputs[row].scale)), sums[row][v]);
     }
-  }
-}
-
-// sums[kRows][kPanelWidth] += one block times inputs[kRows].
-template <int kRows, class Block>
-HWY_INLINE void add_block(const Block& block, const InputGroup* inputs, float* sums) {
-  constexpr int kVectors = std::min(4, tile_vectors(kRows, 2 * kQuantizedTileRows));
-  for (int column = 0; column < kPanelWidth; column += kVectors * kLanes) {
-    add_block<kRows, kVectors>(block, column, inputs, sums);
   }
 }
 

@@ -38,7 +38,7 @@ class RecurrentHead {
   void project(const float* xs, int count, float* out) const {
     for (int column = 0; column < width_; column += kPanelWidth) {
       panel_product({xs, key_stride_}, count, strip(column), key_dim_,
-                    {out + column, static_cast<size_t>(width_)});
+                    {out + column, static_cast<size_t>(width_)}, strip(column + kPanelWidth));
     }
   }
 
@@ -84,7 +84,7 @@ class RecurrentHead {
       for (int j = 0; j < kRingLength; ++j)
         scale(delta(j) + column, weights.records[j], kPanelWidth, weighted[j]);
       panel_product({keys_, 1, key_stride_}, key_dim_, &weighted[0][0], kRingLength,
-                    {strip(column), kPanelWidth, weights.initial});
+                    {strip(column), kPanelWidth, weights.initial}, &weighted[0][0]);
     }
   }
 

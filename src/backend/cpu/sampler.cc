@@ -27,7 +27,7 @@ void run_find_largest(std::span<const float> values, std::span<TokenLogprob> lar
   const int held = static_cast<int>(largest.size());
   for (int i = 0; i < held; ++i) largest[i] = {i, std::isnan(values[i]) ? -INFINITY : values[i]};
   std::ranges::make_heap(largest, better);
-  for_slices(static_cast<int>(values.size()) - held, [&](auto at) HWY_ATTR {
+  for_slices(static_cast<int>(values.size()) - held, [&](auto at) KRAIT_INLINE_LAMBDA {
     if (hn::AllFalse(kFloats, hn::Gt(at.of(values.data() + held), splat(largest[0].logprob)))) return;
     for (int i = held + at.index; i < held + at.index + at.count; ++i) {
       if (!(values[i] > largest[0].logprob)) continue;
@@ -47,8 +47,9 @@ TokenLogprob find_best(std::span<const float> logits) {
 
 bool all_finite(std::span<const float> values) {
   auto finite = hn::FirstN(kFloats, kLanes);
-  for_slices(static_cast<int>(values.size()),
-             [&](auto at) HWY_ATTR { finite = hn::And(finite, hn::IsFinite(at.of(values.data()))); });
+  for_slices(static_cast<int>(values.size()), [&](auto at) KRAIT_INLINE_LAMBDA {
+    finite = hn::And(finite, hn::IsFinite(at.of(values.data())));
+  });
   return hn::AllTrue(kFloats, finite);
 }
 
@@ -61,7 +62,7 @@ class Distribution {
         weights_(memory),
         sums_(memory + buckets_ * kBucket) {
     const Floats sharpness = splat(1 / temperature);
-    for_slices(static_cast<int>(logits.size()), [&](auto at) HWY_ATTR {
+    for_slices(static_cast<int>(logits.size()), [&](auto at) KRAIT_INLINE_LAMBDA {
       at.set(weights_, exponential(hn::Mul(hn::Sub(at.of(logits.data()), splat(peak)), sharpness)));
     });
     std::fill(weights_ + logits.size(), sums_, 0.0F);

@@ -16,6 +16,9 @@
 
 #include "ops/rows.h"
 
+// For the body of a loop: compiled for the instruction set at hand, and never left as a call.
+#define KRAIT_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
 
@@ -31,9 +34,27 @@ inline constexpr IntTag kInts;
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(kFloats));
 inline constexpr int kPanelVectors = kPanelWidth / kLanes;
 inline constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || kLanes == 16;
+inline constexpr int kCacheLine = 64;
+
+// Into L2. A loop that computes between its loads keeps too few of them in flight to fill the memory bus.
+HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+HWY_INLINE void prefetch(const float* values, int count) {
+  for (int i = 0; i < count; i += kCacheLine / sizeof(float)) prefetch(values + i);
+}
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE float sum_of(Floats lanes) { return hn::ReduceSum(kFloats, lanes); }
+
+// Holds a running sum in one register. Otherwise compilers regroup a chain of integer additions into a
+// tree, which does not fit AVX2's sixteen.
+template <class Vector>
+HWY_INLINE Vector settled(Vector sum) {
+#if HWY_ARCH_X86
+  if constexpr (!kHas32Registers || HWY_TARGET == HWY_AVX3) asm("" : "+v"(sum.raw));
+#endif
+  return sum;
+}
 
 // Four bytes of any type, in every lane.
 HWY_INLINE Ints splat_bits(const void* bytes) {
@@ -115,7 +136,7 @@ HWY_INLINE Floats silu(Floats x) { return times_sigmoid(x, x); }
 HWY_INLINE float dot(const float* a, const float* b, int length) {
   Floats even = splat(0);
   Floats odd = splat(0);
-  for_slices(length, [&](auto at) HWY_ATTR {
+  for_slices(length, [&](auto at) KRAIT_INLINE_LAMBDA {
     const Floats sum = hn::MulAdd(at.of(a), at.of(b), even);
     even = odd;  // two chains of additions, which take turns
     odd = sum;
@@ -124,7 +145,7 @@ HWY_INLINE float dot(const float* a, const float* b, int length) {
 }
 
 HWY_INLINE void scale(const float* from, float factor, int length, float* to) {
-  for_slices(length, [&](auto at) HWY_ATTR { at.set(to, hn::Mul(at.of(from), splat(factor))); });
+  for_slices(length, [&](auto at) KRAIT_INLINE_LAMBDA { at.set(to, hn::Mul(at.of(from), splat(factor))); });
 }
 
 HWY_INLINE void normalize(const float* from, RmsNorm norm, int length, float* to) {

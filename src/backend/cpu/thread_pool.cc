@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 #if HWY_ARCH_X86
@@ -48,14 +49,18 @@ class FlushSubnormals {
 
 }  // namespace
 
-int ThreadPool::Run::claim(bool from_front) {
+// Claims shrink as the run empties: the first ones save atomic operations, and the last ones even out the
+// work.
+std::pair<int, int> ThreadPool::Run::claim(bool from_front) {
   for (uint64_t seen = bounds.load(std::memory_order_relaxed);;) {
     const auto first = static_cast<int>(seen & UINT32_MAX);
     const auto end = static_cast<int>(seen >> 32);
-    if (first == end) return -1;
-    const uint64_t rest = from_front ? seen + 1 : seen - (uint64_t{1} << 32);
-    if (bounds.compare_exchange_weak(seen, rest, std::memory_order_acquire))
-      return from_front ? first : end - 1;
+    if (first == end) return {};
+    const int count = ceil_div(end - first, 3);
+    const uint64_t rest = from_front ? seen + count : seen - (static_cast<uint64_t>(count) << 32);
+    if (bounds.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
+      return from_front ? std::pair(first, first + count) : std::pair(end - count, end);
+    }
   }
 }
 
@@ -101,13 +106,16 @@ void ThreadPool::work(int thread) {
   int finished = 0;
   for (int distance = 0; distance < size(); ++distance) {
     Run& run = runs_[(thread + distance) % size()];
-    for (int task = 0; (task = run.claim(distance == 0)) >= 0; ++finished) {
+    while (true) {
+      const auto [first, end] = run.claim(distance == 0);
+      if (first == end) break;
       try {
-        invoke_(body_, task, thread);
+        for (int task = first; task < end; ++task) invoke_(body_, task, thread);
       } catch (...) {
         const std::scoped_lock lock(failure_mutex_);
         failure_ = std::current_exception();
       }
+      finished += end - first;
     }
   }
   if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);

@@ -5,6 +5,7 @@
 #include <exception>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace krait::cpu {
@@ -22,7 +23,7 @@ class ThreadPool {
   int size() const { return static_cast<int>(runs_.size()); }
 
   // Calls body(task, thread) for every task below `tasks`, with subnormal floats flushed to zero.
-  // If any throw, one of the exceptions is rethrown once all have ended.
+  // If one throws, some may be skipped, and the exception is rethrown once the rest have ended.
   template <class Body>
   void run(int tasks, const Body& body) {
     run_erased(tasks, &body, [](const void* erased, int task, int thread) {
@@ -36,7 +37,7 @@ class ThreadPool {
   // Unclaimed tasks: the first in the low half, and one past the last in the high half.
   struct alignas(128) Run {
     std::atomic<uint64_t> bounds = 0;
-    int claim(bool from_front);  // -1 when none is left
+    std::pair<int, int> claim(bool from_front);  // the first task and one past the last
   };
 
   void run_erased(int tasks, const void* body, Invoke invoke);

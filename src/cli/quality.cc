@@ -1,0 +1,54 @@
+#include "base/error.h"
+#include "base/file.h"
+#include "cli/commands.h"
+#include "cli/model_options.h"
+#include "engine/divergence.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace krait {
+namespace {
+
+constexpr size_t kMaxTextBytes = size_t{64} << 20;
+
+constexpr std::string_view kHelp = R"(Usage: krait quality --model-path MODEL --text FILE [FLAGS]
+
+Runs a text through the model twice, in the precision that the flags of `krait serve` choose and in exact
+mode, and reports how far the predictions differ.
+
+Example:
+  krait quality --model-path Qwen/Qwen3.5-0.8B --quantization int4 --text README.md
+)";
+
+}  // namespace
+
+int quality_command(Words words) {
+  if (asks_for_help(words)) {
+    fmt::print("{}", kHelp);
+    return 0;
+  }
+  std::optional<std::string> text;
+  const ExtraFlag flags[] = {
+      {"--text", true, [&](const std::string& path) { text = read_text_file(path, kMaxTextBytes); }}};
+  const ServeOptions options = parse_serve_options(words, flags);
+  if (!text) throw Error("--text FILE is required");
+  start_logging(options);
+
+  const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kModel);
+  const std::vector<TokenId> tokens =
+      Tokenizer::from_folder(find_text_folder(options, folder)).encode(*text, true);
+  RunnerOptions chosen = runner_options(options, folder);
+  chosen.max_running_requests = 1;
+  chosen.context_length = kDivergenceWindow;
+  ModelRunner runner(chosen);
+  chosen.model.precision = {.compute = ComputeType::kFloat32};
+  ModelRunner exact(chosen);
+
+  const Divergence result = measure_divergence(exact, runner, tokens);
+  fmt::print("tokens scored:    {}\n", result.tokens);
+  fmt::print("KL divergence:    {:.5f}\n", result.kl);
+  fmt::print("same best token:  {:.1f}%\n", 100 * result.same_best_token);
+  fmt::print("perplexity:       {:.3f} (exact mode: {:.3f})\n", result.perplexity, result.exact_perplexity);
+  return 0;
+}
+
+}  // namespace krait
