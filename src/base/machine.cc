@@ -1,9 +1,11 @@
 #include "base/machine.h"
 
+#include <sched.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -62,6 +64,18 @@ uint64_t available_memory(const fs::path& root) {
     apply(limit.rlim_cur, read_field(root / "proc/self/status", field).value_or(0) << 10);
   }
   return available;
+}
+
+int physical_cores(const fs::path& root) {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  std::set<uint64_t> cores;  // each by its first hardware thread
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    const fs::path folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu));
+    cores.insert(read_number(folder / "topology/thread_siblings_list").value_or(cpu));
+  }
+  return static_cast<int>(cores.size());
 }
 
 std::optional<double> processor_quota(const fs::path& root) {

@@ -11,6 +11,9 @@ namespace krait {
 // Bytes that can still be committed without swapping or reaching a limit.
 uint64_t available_memory(const std::filesystem::path& root = "/");
 
+// The cores that this process may run on. Hardware threads of one core count once.
+int physical_cores(const std::filesystem::path& root = "/");
+
 // Processors' worth of time, where a control group sets a limit.
 std::optional<double> processor_quota(const std::filesystem::path& root = "/");
 

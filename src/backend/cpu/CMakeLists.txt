@@ -1,5 +1,5 @@
 find_package(hwy 1.2 REQUIRED GLOBAL)
-krait_library(cpu PUBLIC krait_ops PRIVATE hwy::hwy hwy::hwy_contrib)
+krait_library(cpu PUBLIC krait_ops PRIVATE hwy::hwy)
 
 # Each kernel is compiled once for every target that is left: SSE2, AVX2 and four kinds of AVX-512, or the
 # kinds of NEON. Kernels keep vectors in arrays, which SVE's sizeless types do not allow.

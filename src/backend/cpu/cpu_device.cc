@@ -1,12 +1,10 @@
 #include "backend/cpu/cpu_device.h"
 
 #include <fmt/ranges.h>
-#include <hwy/contrib/thread_pool/topology.h>
 #include <hwy/targets.h>
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "backend/cpu/kernels.h"
 #include "base/error.h"
@@ -108,19 +106,9 @@ class CpuDevice final : public Device {
 }  // namespace
 
 int default_thread_count() {
-  size_t cores = hwy::TotalLogicalProcessors();
-  if (hwy::LogicalProcessorSet allowed; hwy::GetThreadAffinity(allowed)) {
-    const hwy::Topology topology;
-    std::set<std::pair<int, size_t>> distinct;
-    allowed.Foreach([&](size_t processor) {
-      const bool known = !topology.packages.empty() && processor < topology.lps.size();
-      distinct.emplace(known ? topology.lps[processor].package : -1,
-                       known ? topology.lps[processor].core : processor);
-    });
-    cores = distinct.size();
-  }
   // Rounded down: a spinning thread beyond the quota would get the whole process throttled.
-  return std::max(1, static_cast<int>(std::min<double>(cores, processor_quota().value_or(INFINITY))));
+  return std::max(1,
+                  static_cast<int>(std::min<double>(physical_cores(), processor_quota().value_or(INFINITY))));
 }
 
 std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<CpuDevice>(threads); }
