@@ -66,6 +66,14 @@ std::vector<std::string> Config::texts(std::string_view key) const {
   });
 }
 
+std::vector<int> Config::indices(std::string_view key) const {
+  return read<std::vector<int>>(key, std::vector<int>(), "a list of whole numbers", [](const Json& value) {
+    return value.is_array() && std::ranges::all_of(value, [](const Json& item) {
+             return item.is_number_unsigned() && item <= kMaxSize;
+           });
+  });
+}
+
 std::optional<Config> Config::section(std::string_view key) const {
   const Json* value = find(key);
   if (value == nullptr) return std::nullopt;

@@ -32,6 +32,7 @@ class Config {
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
   std::vector<std::string> texts(std::string_view key) const;
+  std::vector<int> indices(std::string_view key) const;  // whole numbers from 0 on; none if absent
   std::optional<Config> section(std::string_view key) const;
 
   // The language model's part of a multimodal config, or else the whole.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <numeric>
 #include <random>
 
@@ -48,11 +49,13 @@ class Lockstep {
     position_ += count;
 
     const ModelFootprint& model = runner_.plan().footprint;
-    bytes += model.streamed + pages_.size() * (model.per_slot + model.per_page / kPageTokens * position_);
+    ++steps_by_size[static_cast<int>(tokens.size())];
+    cache_bytes += pages_.size() * (model.per_slot + model.per_page / kPageTokens * position_);
     multiply_adds += tokens.size() * model.layer_weight_count + queries.size() * model.head_weight_count;
   }
 
-  size_t bytes = 0;
+  std::map<int, int> steps_by_size;
+  size_t cache_bytes = 0;
   size_t multiply_adds = 0;
 
  private:
@@ -67,7 +70,8 @@ class Lockstep {
 Speed measure_speed(ModelRunner& runner, const Workload& workload) {
   Lockstep sequences(runner, workload.sequences, workload.context + workload.tokens);
   sequences.prefill(workload.context);
-  sequences.bytes = sequences.multiply_adds = 0;
+  sequences.steps_by_size.clear();
+  sequences.cache_bytes = sequences.multiply_adds = 0;
 
   const DeviceLimits before = runner.measure_limits();
   const auto start = std::chrono::steady_clock::now();
@@ -79,8 +83,10 @@ Speed measure_speed(ModelRunner& runner, const Workload& workload) {
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   const DeviceLimits after = runner.measure_limits();
 
+  size_t bytes = sequences.cache_bytes;
+  for (const auto& [tokens, steps] : sequences.steps_by_size) bytes += steps * runner.streamed_bytes(tokens);
   Speed speed{.tokens_per_second = workload.sequences * workload.tokens / seconds,
-              .bytes_per_second = static_cast<double>(sequences.bytes) / seconds,
+              .bytes_per_second = static_cast<double>(bytes) / seconds,
               .limits = {std::midpoint(before.multiply_adds_per_second, after.multiply_adds_per_second),
                          std::midpoint(before.bytes_per_second, after.bytes_per_second)}};
   const double memory_share = speed.bytes_per_second / speed.limits.bytes_per_second;

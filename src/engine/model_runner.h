@@ -49,6 +49,7 @@ class ModelRunner final : public Runner {
 
   const RunnerPlan& plan() const { return plan_; }
   std::string device_description() const { return device_->description(); }
+  size_t streamed_bytes(int tokens) const { return blueprint_.streamed_bytes(tokens); }
   DeviceLimits measure_limits() { return blueprint_.measure_limits(*device_); }
 
   const RunnerLimits& limits() const override { return plan_.limits; }

@@ -11,6 +11,7 @@ struct GatedDeltaConfig {
   int hidden = 0;
   GatedDeltaShape shape;
   float norm_epsilon = 0;
+  bool stored_by_key_head = false;  // in_proj_qkvz and in_proj_ba hold each key head's rows together
 };
 
 // Gated DeltaNet: a short convolution and a delta-rule state in place of attention.

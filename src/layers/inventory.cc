@@ -1,25 +1,33 @@
 #include "layers/inventory.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace krait {
 
-const Matrix& Inventory::matrix(std::vector<TensorName> parts, MatrixRole role, bool gated) {
-  int rows = 0;
-  for (const TensorName& part : parts) rows += static_cast<int>(part.shape[0]);
-  const MatrixShape shape{
-      .outputs = gated ? rows / 2 : rows, .inputs = static_cast<int>(parts[0].shape[1]), .gated = gated};
-  return matrices.emplace_back(WeightMatrix{std::move(parts), role, {shape}}).packed;
+int64_t TensorPart::elements() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
-const WeightVector& Inventory::vector(std::vector<TensorName> parts,
+const Matrix& Inventory::matrix(std::vector<TensorPart> parts, MatrixRole role, bool gated, double use) {
+  int rows = 0;
+  for (const TensorPart& part : parts)
+    rows += static_cast<int>(part.transposed ? part.columns() : part.rows());
+  const MatrixShape shape{
+      .outputs = gated ? rows / 2 : rows,
+      .inputs = static_cast<int>(parts[0].transposed ? parts[0].rows() : parts[0].columns()),
+      .gated = gated};
+  return matrices.emplace_back(WeightMatrix{std::move(parts), role, {shape}, use}).packed;
+}
+
+const WeightVector& Inventory::vector(std::vector<TensorPart> parts,
                                       std::function<void(std::vector<float>&)> adjust) {
   return vectors.emplace_back(WeightVector{std::move(parts), std::move(adjust)});
 }
 
-const Pool& Inventory::scratch(Scratch use, int width) {
+const Pool& Inventory::scratch(Scratch use, int width, int rows_per_token) {
   Pool& pool = row_pools[use];
-  pool.unit_bytes = std::max(pool.unit_bytes, sizeof(float) * Rows::row_stride(width));
+  pool.unit_bytes = std::max(pool.unit_bytes, sizeof(float) * Rows::row_stride(width) * rows_per_token);
   return pool;
 }
 

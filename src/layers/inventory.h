@@ -19,19 +19,29 @@ enum class MatrixRole : uint8_t {
   kHead,       // also looked up, if tied
 };
 
-struct TensorName {
+// A stored tensor, or some of its rows. The last dimension is the columns, and the others together are the
+// rows; a vector is one column.
+struct TensorPart {
   std::string name;
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape;  // of the whole tensor
+  int first_row = 0;
+  int row_count = 0;        // 0 for all
+  bool transposed = false;  // those rows become the matrix's inputs
+
+  int64_t columns() const { return shape.size() > 1 ? shape.back() : 1; }
+  int64_t elements() const;
+  int64_t rows() const { return row_count > 0 ? row_count : elements() / columns(); }
 };
 
 struct WeightMatrix {
-  std::vector<TensorName> parts;  // stacked by rows
+  std::vector<TensorPart> parts;  // stacked by rows
   MatrixRole role = MatrixRole::kProjection;
   Matrix packed;
+  double use = 1;  // the chance that a token needs it, which is below 1 for an expert
 };
 
 struct WeightVector {
-  std::vector<TensorName> parts;                    // joined end to end
+  std::vector<TensorPart> parts;                    // joined end to end
   std::function<void(std::vector<float>&)> adjust;  // optional; with no parts it makes the values
   const float* data = nullptr;
 };
@@ -45,7 +55,17 @@ struct Pool {
 };
 
 // Activations that last only while one layer runs. All layers share them.
-enum class Scratch : uint8_t { kResidual, kRotary, kProjected, kGates, kMixed };
+enum class Scratch : uint8_t {
+  kResidual,
+  kSharedInput,  // of layers that run side by side
+  kRotary,
+  kProjected,
+  kGates,
+  kMixed,
+  kExpertInput,
+  kExpertHidden,
+  kExpertResults,
+};
 
 // Everything that a model needs on its device. Layers list their needs as they are built and keep the
 // references that come back; loading fills those in later. So a model can be sized, and checked against
@@ -56,14 +76,18 @@ struct Inventory {
   std::deque<Pool> page_pools;
   std::deque<Pool> slot_pools;
   std::map<Scratch, Pool> row_pools;
+  // A stored tensor under `layers_prefix` that nothing asked for is a mismatch, unless it is under one of
+  // `unread_prefixes`.
+  std::string layers_prefix;
+  std::vector<std::string> unread_prefixes;
 
-  const Matrix& matrix(std::vector<TensorName> parts, MatrixRole role = MatrixRole::kProjection,
-                       bool gated = false);
-  const WeightVector& vector(std::vector<TensorName> parts,
+  const Matrix& matrix(std::vector<TensorPart> parts, MatrixRole role = MatrixRole::kProjection,
+                       bool gated = false, double use = 1);
+  const WeightVector& vector(std::vector<TensorPart> parts,
                              std::function<void(std::vector<float>&)> adjust = {});
   const Pool& per_page(size_t bytes) { return page_pools.emplace_back(Pool{bytes}); }
   const Pool& per_slot(size_t bytes) { return slot_pools.emplace_back(Pool{bytes}); }
-  const Pool& scratch(Scratch use, int width);
+  const Pool& scratch(Scratch use, int width, int rows_per_token = 1);
 };
 
 }  // namespace krait

@@ -9,6 +9,7 @@ namespace krait {
 struct NormStyle {
   float epsilon = 0;
   bool zero_centered = false;  // the checkpoint stores weight - 1
+  float scale = 1;             // of the result
 };
 
 // The weights of an RMS norm. The operation that follows it applies it.
@@ -18,7 +19,8 @@ class Norm {
   Norm(Inventory& inventory, const std::string& module, int width, NormStyle style)
       : weight_(&inventory.vector({{module + ".weight", {width}}},
                                   [style](std::vector<float>& weights) {
-                                    for (float& weight : weights) weight += style.zero_centered ? 1.0F : 0.0F;
+                                    for (float& weight : weights)
+                                      weight = (style.zero_centered ? 1 + weight : weight) * style.scale;
                                   })),
         epsilon_(style.epsilon) {}
 

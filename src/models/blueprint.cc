@@ -2,7 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include <numeric>
+#include <algorithm>
+#include <cmath>
 #include <ranges>
 #include <set>
 
@@ -39,17 +40,33 @@ WeightFormat choose_format(MatrixRole role, DType stored, Precision precision) {
   return float_input ? WeightFormat::kBF16 : WeightFormat::kBF16Dot;
 }
 
-// Some tied checkpoints store the head as well. If it differs from the embedding, transformers uses it.
-bool is_tied(const Config& root, const TensorIndex& tensors) {
+bool is_tied(const Config& root, bool by_default, const TensorIndex& tensors, std::string_view head_name,
+             std::string_view embedding_name) {
   constexpr std::string_view kKey = "tie_word_embeddings";
-  if (!root.flag(kKey, false) && !root.text_model().flag(kKey, false)) return false;
-  const auto head = tensors.find("lm_head.weight");
-  const auto embedding = tensors.find("model.embed_tokens.weight");
+  if (!root.flag(kKey, by_default) && !root.text_model().flag(kKey, by_default)) return false;
+  const auto head = tensors.find(head_name);
+  const auto embedding = tensors.find(embedding_name);
   return head == tensors.end() || embedding == tensors.end() || head->second.equals(embedding->second);
 }
 
-size_t element_count(const TensorShape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
+RowSource rows_of(const StoredTensor& tensor, const TensorPart& part) {
+  const size_t columns = part.columns();
+  const size_t rows = part.rows();
+  if (!part.transposed) {
+    return {tensor.type(), static_cast<int>(rows),
+            [&tensor, &part, columns](int first_row, std::span<std::byte> out) {
+              tensor.read((part.first_row + first_row) * columns * size_of(tensor.type()), out);
+            }};
+  }
+  const size_t size = size_of(tensor.type());
+  std::vector<std::byte> stored(rows * columns * size);
+  tensor.read(part.first_row * columns * size, stored);
+  return {tensor.type(), static_cast<int>(columns),
+          [=, stored = std::move(stored)](int first_row, std::span<std::byte> out) {
+            for (size_t i = 0; i < out.size() / size; ++i) {
+              std::copy_n(&stored[(i % rows * columns + first_row + i / rows) * size], size, &out[i * size]);
+            }
+          }};
 }
 
 size_t unit_bytes(const auto& pools) {
@@ -72,7 +89,10 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) : folder_(sourc
   ModelSpec spec{.config = root.text_model(), .kv_type = choose_kv_type(source.precision.compute, declared)};
   const ModelBuilder build = find_family(family_);
   if (weights == Weights::kRequired || has_safetensors(folder_)) tensors_ = read_safetensors(folder_);
-  spec.tied_head = is_tied(root, tensors_);
+  spec.is_tied = [&](std::string_view head, std::string_view embedding, bool by_default) {
+    return is_tied(root, by_default, tensors_, head, embedding);
+  };
+  spec.has_tensor = [&](std::string_view name) { return tensors_.contains(name); };
   model_ = build(spec, inventory_);
 
   const bool has_weights = weights == Weights::kRequired || !tensors_.empty();
@@ -84,7 +104,7 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) : folder_(sourc
   }
 }
 
-const StoredTensor& Blueprint::find(const TensorName& wanted) const {
+const StoredTensor& Blueprint::find(const TensorPart& wanted) const {
   const auto entry = tensors_.find(wanted.name);
   if (entry == tensors_.end()) {
     throw Error("{} lacks the tensor {}, which its config.json calls for", folder_.string(), wanted.name);
@@ -95,7 +115,7 @@ const StoredTensor& Blueprint::find(const TensorName& wanted) const {
     throw Error("{}: {} has shape {}, but config.json calls for {}", file, tensor.name, tensor.shape,
                 wanted.shape);
   }
-  if (tensor.bytes != element_count(tensor.shape) * size_of(tensor.type())) {
+  if (tensor.bytes != wanted.elements() * size_of(tensor.type())) {
     throw Error("{}: {} has {} bytes, which does not fit its shape and type", file, tensor.name,
                 tensor.bytes);
   }
@@ -106,13 +126,16 @@ void Blueprint::check_tensors(bool all_must_be_used) const {
   std::set<const StoredTensor*> used;
   const auto visit = [&](const auto& weights) {
     for (const auto& weight : weights) {
-      for (const TensorName& part : weight.parts) used.insert(&find(part));
+      for (const TensorPart& part : weight.parts) used.insert(&find(part));
     }
   };
   visit(inventory_.matrices);
   visit(inventory_.vectors);
   for (const auto& [name, tensor] : tensors_) {
-    const bool matters = name.starts_with("model.layers.") && !name.ends_with(".inv_freq");
+    const bool matters = name.starts_with(inventory_.layers_prefix) && !name.ends_with(".inv_freq") &&
+                         std::ranges::none_of(inventory_.unread_prefixes, [&](const std::string& prefix) {
+                           return name.starts_with(prefix);
+                         });
     if (all_must_be_used && matters && !used.contains(&tensor)) {
       throw Error("{} holds the tensor {:?}, which its config.json has no place for", folder_.string(),
                   tensor.name);
@@ -123,7 +146,7 @@ void Blueprint::check_tensors(bool all_must_be_used) const {
 // The narrowest type that holds every part exactly.
 DType Blueprint::stored_type(const WeightMatrix& matrix) const {
   const DType first = find(matrix.parts[0]).type();
-  for (const TensorName& part : matrix.parts) {
+  for (const TensorPart& part : matrix.parts) {
     if (find(part).type() != first) return DType::kF32;
   }
   return first;
@@ -134,23 +157,31 @@ ModelFootprint Blueprint::footprint() const {
                        .per_slot = unit_bytes(inventory_.slot_pools),
                        .per_row = unit_bytes(std::views::values(inventory_.row_pools))};
   for (const WeightVector& vector : inventory_.vectors) {
-    for (const TensorName& part : vector.parts) total.weights += sizeof(float) * element_count(part.shape);
+    for (const TensorPart& part : vector.parts) total.weights += sizeof(float) * part.rows() * part.columns();
   }
-  total.streamed = total.weights;
-  for (const auto& [parts, role, packed] : inventory_.matrices) {
+  for (const auto& [parts, role, packed, use] : inventory_.matrices) {
     total.weights += packed.shape.packed_bytes();
     if (role == MatrixRole::kEmbedding) continue;
-    total.streamed += packed.shape.streamed_bytes();
     (role == MatrixRole::kHead ? total.head_weight_count : total.layer_weight_count) +=
-        packed.shape.weight_count();
+        static_cast<size_t>(use * static_cast<double>(packed.shape.weight_count()));
   }
   return total;
+}
+
+// Tokens are taken to choose their experts independently and evenly.
+size_t Blueprint::streamed_bytes(int tokens) const {
+  double bytes = 0;
+  for (const auto& [parts, role, packed, use] : inventory_.matrices) {
+    if (role != MatrixRole::kEmbedding)
+      bytes += static_cast<double>(packed.shape.streamed_bytes()) * (1 - std::pow(1 - use, tokens));
+  }
+  return static_cast<size_t>(bytes);
 }
 
 DeviceLimits Blueprint::measure_limits(Device& device) const {
   std::vector<Matrix> streamed;
   WeightFormat format{};
-  for (const auto& [parts, role, packed] : inventory_.matrices) {
+  for (const auto& [parts, role, packed, use] : inventory_.matrices) {
     if (role != MatrixRole::kEmbedding) streamed.push_back(packed);
     if (role == MatrixRole::kProjection) format = packed.shape.format;
   }
@@ -165,8 +196,11 @@ void Blueprint::load(Device& device, int pages, int slots, int rows,
 
   for (WeightVector& vector : inventory_.vectors) {
     std::vector<float> values;
-    for (const TensorName& part : vector.parts)
-      std::ranges::copy(find(part).to_floats(), std::back_inserter(values));
+    for (const TensorPart& part : vector.parts) {
+      const std::vector<float> stored = find(part).to_floats();
+      std::copy_n(&stored[part.first_row * part.columns()], part.rows() * part.columns(),
+                  std::back_inserter(values));
+    }
     if (vector.adjust) vector.adjust(values);
     vector.data = device.upload(values);
   }
@@ -175,15 +209,7 @@ void Blueprint::load(Device& device, int pages, int slots, int rows,
   double done_bytes = 0;
   for (WeightMatrix& matrix : inventory_.matrices) {
     std::vector<RowSource> sources;
-    for (const TensorName& part : matrix.parts) {
-      const StoredTensor& tensor = find(part);
-      const size_t row_bytes = tensor.bytes / tensor.shape[0];
-      sources.push_back({.type = tensor.type(),
-                         .rows = static_cast<int>(tensor.shape[0]),
-                         .read = [&tensor, row_bytes](int first_row, std::span<std::byte> out) {
-                           tensor.read(first_row * row_bytes, out);
-                         }});
-    }
+    for (const TensorPart& part : matrix.parts) sources.push_back(rows_of(find(part), part));
     matrix.packed = device.pack(matrix.packed.shape, sources);
     done_bytes += static_cast<double>(matrix.packed.shape.packed_bytes());
     progress(done_bytes / total_bytes);

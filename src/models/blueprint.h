@@ -22,7 +22,6 @@ struct ModelFootprint {
   size_t per_page = 0;
   size_t per_slot = 0;
   size_t per_row = 0;             // activations of each token in a step
-  size_t streamed = 0;            // of the weights, what a decode step reads
   size_t layer_weight_count = 0;  // multiply-adds for each token, less the mixers' own
   size_t head_weight_count = 0;   // and for each row of logits
 };
@@ -40,13 +39,14 @@ class Blueprint {
   const std::string& family() const { return family_; }
   const Model& model() const { return *model_; }
   ModelFootprint footprint() const;
+  size_t streamed_bytes(int tokens) const;            // of the matrices, what a step of so many tokens reads
   DeviceLimits measure_limits(Device& device) const;  // on the loaded weights
 
   // Packs the weights onto the device and reserves its pools. Reports the share done, from 0 to 1.
   void load(Device& device, int pages, int slots, int rows, const std::function<void(double)>& progress);
 
  private:
-  const StoredTensor& find(const TensorName& wanted) const;
+  const StoredTensor& find(const TensorPart& wanted) const;
   void check_tensors(bool all_must_be_used) const;
   DType stored_type(const WeightMatrix& matrix) const;
 

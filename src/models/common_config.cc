@@ -33,14 +33,42 @@ AttentionConfig read_attention(const ModelSpec& spec, std::optional<int> default
           .bias = config.flag("attention_bias", false)};
 }
 
+void require_silu(const Config& config, std::string_view key) {
+  if (const std::string name = config.text(key, "silu"); name != "silu" && name != "swish") {
+    config.refuse(key, fmt::format("is {:?}; only silu is implemented", name));
+  }
+}
+
+MoeConfig read_moe(const ModelSpec& spec, const std::string& module, std::string_view experts_key,
+                   Routing routing, std::string_view intermediate_key, std::string_view chosen_key) {
+  const Config& config = spec.config;
+  const int experts = read_multiple(config, experts_key, "the number of groups", routing.groups);
+  const int members = experts / routing.groups;
+  if (routing.kept_groups > std::min(routing.groups, kMaxChosenExperts)) {
+    config.refuse(experts_key, fmt::format("is in {} groups, of which {} cannot be kept", routing.groups,
+                                           routing.kept_groups));
+  }
+  routing.group_scorers = std::min(routing.group_scorers, members);
+  routing.chosen = config.size(chosen_key, {}, std::min(kMaxChosenExperts, members * routing.kept_groups));
+  MoeConfig moe{.hidden = config.size("hidden_size"),
+                .experts = experts,
+                .intermediate = config.size(intermediate_key),
+                .routing = routing,
+                .router = module + ".gate",
+                .experts_module = module + ".experts"};
+  for (const char* name : {".gate_up_proj", ".up_proj"}) {
+    if (!spec.has_tensor(moe.experts_module + name)) continue;
+    moe.fused_up = moe.experts_module + name;
+    moe.fused_down = moe.experts_module + ".down_proj";
+  }
+  return moe;
+}
+
 std::unique_ptr<Layer> build_mlp(Inventory& inventory, const Config& config, const std::string& block,
                                  bool bias) {
-  if (const std::string activation = config.text("hidden_act", "silu");
-      activation != "silu" && activation != "swish") {
-    config.refuse("hidden_act", fmt::format("is {:?}; only silu is implemented", activation));
-  }
-  return std::make_unique<Mlp>(inventory, block + ".mlp", config.size("hidden_size"),
-                               config.size("intermediate_size"), bias);
+  require_silu(config);
+  return std::make_unique<Mlp>(inventory, block + ".mlp",
+                               MlpConfig{config.size("hidden_size"), config.size("intermediate_size"), bias});
 }
 
 }  // namespace krait

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "layers/attention.h"
-#include "layers/layer.h"
+#include "layers/moe.h"
 #include "models/model.h"
 
 namespace krait {
@@ -20,7 +20,16 @@ AttentionConfig read_attention(const ModelSpec& spec, std::optional<int> default
 std::unique_ptr<Layer> build_mlp(Inventory& inventory, const Config& config, const std::string& block,
                                  bool bias = false);
 
-// `count`, which must be a multiple of `divisor`.
+// The experts under `module`, one MLP each or fused as transformers holds them, with a router named "gate".
+// `experts_key` gives their number; `routing` has what the family's router does, less the number chosen.
+MoeConfig read_moe(const ModelSpec& spec, const std::string& module, std::string_view experts_key,
+                   Routing routing, std::string_view intermediate_key = "moe_intermediate_size",
+                   std::string_view chosen_key = "num_experts_per_tok");
+
+// Refuses any activation but silu.
+void require_silu(const Config& config, std::string_view key = "hidden_act");
+
+// A count that must be a multiple of `divisor`.
 int read_multiple(const Config& config, std::string_view key, std::string_view divisor_key, int divisor);
 
 }  // namespace krait

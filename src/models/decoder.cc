@@ -2,36 +2,59 @@
 
 namespace krait {
 
-Decoder::Decoder(Inventory& inventory, const ModelSpec& spec, NormStyle norm_style,
-                 const RotaryConfig& rotary)
+namespace {
+
+constexpr int kContextOfPureRecurrences = 1 << 18;  // whose configs name no limit
+
+}  // namespace
+
+Decoder::Decoder(Inventory& inventory, const ModelSpec& spec, const DecoderConfig& config)
     : inventory_(&inventory),
       sizes_{.vocab = spec.config.size("vocab_size"),
              .hidden = spec.config.size("hidden_size"),
-             .context_length = rotary.context_length},
-      norm_style_(norm_style),
-      embedding_(&inventory.matrix({{"model.embed_tokens.weight", {sizes_.vocab, sizes_.hidden}}},
-                                   spec.tied_head ? MatrixRole::kHead : MatrixRole::kEmbedding)),
-      head_(spec.tied_head
-                ? embedding_
-                : &inventory.matrix({{"lm_head.weight", {sizes_.vocab, sizes_.hidden}}}, MatrixRole::kHead)),
-      final_norm_(inventory, "model.norm", sizes_.hidden, norm_style),
-      rotary_(inventory, rotary),
-      residual_(&inventory.scratch(Scratch::kResidual, sizes_.hidden)) {}
+             .context_length = config.rotary
+                                   ? config.rotary->context_length
+                                   : spec.config.size("max_position_embeddings", kContextOfPureRecurrences)},
+      names_(config.names),
+      norm_style_(config.norm),
+      embedding_scale_(config.embedding_scale),
+      residual_(&inventory.scratch(Scratch::kResidual, sizes_.hidden)) {
+  inventory.layers_prefix = names_.layers + ".";
+  const TensorPart embedding{names_.embedding + ".weight", {sizes_.vocab, sizes_.hidden}};
+  const TensorPart head{"lm_head.weight", embedding.shape};
+  const bool tied = spec.is_tied(head.name, embedding.name, config.tied_by_default);
+  embedding_ = &inventory.matrix({embedding}, tied ? MatrixRole::kHead : MatrixRole::kEmbedding);
+  head_ = tied ? embedding_ : &inventory.matrix({head}, MatrixRole::kHead);
 
-void Decoder::add_block(std::unique_ptr<Layer> mixer, std::unique_ptr<Layer> feed_forward) {
-  const std::string block = block_name(static_cast<int>(layers_.size()) / 2);
-  const auto norm = [&](const char* name) {
-    return Norm(*inventory_, block + name, sizes_.hidden, norm_style_);
-  };
-  layers_.push_back({norm(".input_layernorm"), std::move(mixer)});
-  layers_.push_back({norm(".post_attention_layernorm"), std::move(feed_forward)});
+  NormStyle last = config.norm;
+  last.scale = config.logit_scale;
+  final_norm_ = Norm(inventory, names_.final_norm, sizes_.hidden, last);
+  if (config.rotary) rotary_.emplace(inventory, *config.rotary);
+}
+
+void Decoder::add_layer(const std::string& norm_module, std::unique_ptr<Layer> layer,
+                        std::unique_ptr<Layer> twin) {
+  if (twin) shared_input_ = &inventory_->scratch(Scratch::kSharedInput, sizes_.hidden);
+  layers_.push_back(
+      {Norm(*inventory_, norm_module, sizes_.hidden, norm_style_), std::move(layer), std::move(twin)});
+}
+
+void Decoder::add_block(const std::string& block, std::unique_ptr<Layer> mixer,
+                        std::unique_ptr<Layer> feed_forward) {
+  add_layer(block + "." + names_.mixer_norm, std::move(mixer));
+  add_layer(block + "." + names_.feed_forward_norm, std::move(feed_forward));
 }
 
 Rows Decoder::forward(Device& device, int rows) const {
   const Rows residual = residual_->rows(rows, sizes_.hidden);
-  device.embed(*embedding_, residual);
-  rotary_.update(device, rows);
-  for (const auto& [norm, layer] : layers_) layer->forward(device, residual, norm);
+  device.embed(*embedding_, embedding_scale_, residual);
+  if (rotary_) rotary_->update(device, rows);
+  for (const auto& [norm, layer, twin] : layers_) {
+    const Rows input = twin ? shared_input_->rows(rows, sizes_.hidden) : residual;
+    if (twin) device.copy(residual, input);
+    layer->forward(device, input, norm);
+    if (twin) twin->forward(device, input, norm);
+  }
   return residual;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,17 +11,38 @@
 
 namespace krait {
 
+// Of modules, and by default as in Llama.
+struct DecoderNames {
+  std::string embedding = "model.embed_tokens";
+  std::string layers = "model.layers";
+  std::string mixer_norm = "input_layernorm";
+  std::string feed_forward_norm = "post_attention_layernorm";
+  std::string final_norm = "model.norm";
+};
+
+struct DecoderConfig {
+  NormStyle norm;
+  std::optional<RotaryConfig> rotary;
+  DecoderNames names;
+  bool tied_by_default = false;
+  float embedding_scale = 1;
+  float logit_scale = 1;
+};
+
 // The usual language model: an embedding, layers that each add to one residual stream after a norm, and a
-// head. Tensors are named as in Llama.
+// head.
 class Decoder final : public Model {
  public:
-  Decoder(Inventory& inventory, const ModelSpec& spec, NormStyle norm_style, const RotaryConfig& rotary);
+  Decoder(Inventory& inventory, const ModelSpec& spec, const DecoderConfig& config);
 
-  static std::string block_name(int index) { return "model.layers." + std::to_string(index); }
-  const Rotary& rotary() const { return rotary_; }
+  std::string block_name(int index) const { return names_.layers + "." + std::to_string(index); }
+  const std::optional<Rotary>& rotary() const { return rotary_; }
 
+  // Appends a layer after its norm. A `twin` reads the same input, and both add to the stream.
+  void add_layer(const std::string& norm_module, std::unique_ptr<Layer> layer,
+                 std::unique_ptr<Layer> twin = nullptr);
   // Appends a mixer and a feed-forward network, each with its norm.
-  void add_block(std::unique_ptr<Layer> mixer, std::unique_ptr<Layer> feed_forward);
+  void add_block(const std::string& block, std::unique_ptr<Layer> mixer, std::unique_ptr<Layer> feed_forward);
 
   const ModelSizes& sizes() const override { return sizes_; }
   Rows forward(Device& device, int rows) const override;
@@ -30,16 +52,20 @@ class Decoder final : public Model {
   struct NormedLayer {
     Norm norm;
     std::unique_ptr<Layer> layer;
+    std::unique_ptr<Layer> twin;
   };
 
   Inventory* inventory_;
   ModelSizes sizes_;
+  DecoderNames names_;
   NormStyle norm_style_;
+  float embedding_scale_;
   const Matrix* embedding_;
   const Matrix* head_;
   Norm final_norm_;
-  Rotary rotary_;
+  std::optional<Rotary> rotary_;
   const Pool* residual_;
+  const Pool* shared_input_ = nullptr;
   std::vector<NormedLayer> layers_;
 };
 

@@ -15,6 +15,9 @@ ModelBuilder find_family(const std::string& model_type) {
       {"qwen3", build_qwen3},
       {"qwen3_5", build_qwen3_5},
       {"qwen3_5_text", build_qwen3_5},
+      {"qwen3_5_moe", build_qwen3_5_moe},
+      {"qwen3_5_moe_text", build_qwen3_5_moe},
+      {"qwen3_next", build_qwen3_next},
   };
   const auto family = families.find(model_type);
   if (family == families.end()) {

@@ -7,5 +7,7 @@ namespace krait {
 std::unique_ptr<Model> build_llama(const ModelSpec& spec, Inventory& inventory);
 std::unique_ptr<Model> build_qwen3(const ModelSpec& spec, Inventory& inventory);
 std::unique_ptr<Model> build_qwen3_5(const ModelSpec& spec, Inventory& inventory);
+std::unique_ptr<Model> build_qwen3_5_moe(const ModelSpec& spec, Inventory& inventory);
+std::unique_ptr<Model> build_qwen3_next(const ModelSpec& spec, Inventory& inventory);
 
 }  // namespace krait

@@ -29,7 +29,10 @@ class Model {
 struct ModelSpec {
   Config config;  // of the text model
   DType kv_type = DType::kBF16;
-  bool tied_head = false;
+  // Some checkpoints that tie the head store it as well. If it differs from the embedding, it is used.
+  std::function<bool(std::string_view head, std::string_view embedding, bool by_default)> is_tied;
+  // For choosing between two spellings. With config.json alone it knows of no tensor.
+  std::function<bool(std::string_view name)> has_tensor;
 };
 
 // Builds a model and lists its needs in `inventory`. An option that would change the results and is not

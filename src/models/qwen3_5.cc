@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "layers/gated_delta.h"
 #include "models/common_config.h"
 #include "models/decoder.h"
@@ -8,6 +10,8 @@
 
 namespace krait {
 namespace {
+
+enum class Variant : uint8_t { kDense, kMoe, kNext };
 
 std::vector<std::string> read_layer_types(const Config& config) {
   const size_t layers = config.count("num_hidden_layers");
@@ -25,7 +29,7 @@ std::vector<std::string> read_layer_types(const Config& config) {
   return types;
 }
 
-GatedDeltaConfig read_gated_delta(const Config& config) {
+GatedDeltaConfig read_gated_delta(const Config& config, Variant variant) {
   const int key_heads = config.count("linear_num_key_heads");
   return {.hidden = config.size("hidden_size"),
           .shape = {.key_heads = key_heads,
@@ -34,39 +38,69 @@ GatedDeltaConfig read_gated_delta(const Config& config) {
                     .key_dim = config.count("linear_key_head_dim", 128),
                     .value_dim = config.count("linear_value_head_dim", 128),
                     .taps = config.size("linear_conv_kernel_dim", 4, kMaxConvolutionTaps)},
-          .norm_epsilon = read_norm_style(config).epsilon};
+          .norm_epsilon = read_norm_style(config).epsilon,
+          .stored_by_key_head = variant == Variant::kNext};
 }
 
-}  // namespace
+std::unique_ptr<Layer> build_feed_forward(const ModelSpec& spec, Inventory& inventory,
+                                          const std::string& block, int index, Variant variant) {
+  const Config& config = spec.config;
+  const bool next = variant == Variant::kNext;
+  const bool dense = next ? config.number("num_experts", 1) == 0 ||
+                                (index + 1) % config.count("decoder_sparse_step", 1) != 0 ||
+                                std::ranges::count(config.indices("mlp_only_layers"), index) > 0
+                          : variant == Variant::kDense;
+  if (dense) return build_mlp(inventory, config, block);
+  MoeConfig moe = read_moe(spec, block + ".mlp", "num_experts",
+                           {.normalized = !next || config.flag("norm_topk_prob", true)});
+  moe.shared_module = block + ".mlp.shared_expert";
+  moe.shared = {moe.hidden, config.size("shared_expert_intermediate_size")};
+  moe.shared_gate = block + ".mlp.shared_expert_gate";
+  return std::make_unique<Moe>(inventory, moe);
+}
 
 // The multimodal rotary sections do not matter here: for text, all three positions are the same.
-std::unique_ptr<Model> build_qwen3_5(const ModelSpec& spec, Inventory& inventory) {
+std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory, Variant variant) {
   const Config& config = spec.config;
   if (!config.flag("attn_output_gate", true)) config.refuse("attn_output_gate", "false is not implemented");
-  if (const std::string gate = config.text("output_gate_type", "silu"); gate != "silu" && gate != "swish") {
-    config.refuse("output_gate_type", fmt::format("is {:?}; only silu is implemented", gate));
-  }
+  require_silu(config);
+  require_silu(config, "output_gate_type");
   NormStyle norm = read_norm_style(config);
   norm.zero_centered = true;
   AttentionConfig attention = read_attention(spec, 256);
   attention.shape.gated = true;
   attention.head_norm = norm;
 
-  auto model =
-      std::make_unique<Decoder>(inventory, spec, norm, read_rope(config, attention.shape.head_dim, 0.25));
+  auto model = std::make_unique<Decoder>(
+      inventory, spec, DecoderConfig{norm, read_rope(config, attention.shape.head_dim, 0.25)});
   for (int i = 0; const std::string& type : read_layer_types(config)) {
-    const std::string block = Decoder::block_name(i++);
+    const std::string block = model->block_name(i);
     std::unique_ptr<Layer> mixer;
     if (type == "linear_attention") {
-      mixer = std::make_unique<GatedDelta>(inventory, block + ".linear_attn", read_gated_delta(config));
+      mixer =
+          std::make_unique<GatedDelta>(inventory, block + ".linear_attn", read_gated_delta(config, variant));
     } else if (type == "full_attention") {
-      mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, model->rotary());
+      mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, *model->rotary());
     } else {
       config.refuse("layer_types", fmt::format("holds {:?}, which is not implemented", type));
     }
-    model->add_block(std::move(mixer), build_mlp(inventory, config, block));
+    model->add_block(block, std::move(mixer), build_feed_forward(spec, inventory, block, i++, variant));
   }
   return model;
+}
+
+}  // namespace
+
+std::unique_ptr<Model> build_qwen3_5(const ModelSpec& spec, Inventory& inventory) {
+  return build_hybrid(spec, inventory, Variant::kDense);
+}
+
+std::unique_ptr<Model> build_qwen3_5_moe(const ModelSpec& spec, Inventory& inventory) {
+  return build_hybrid(spec, inventory, Variant::kMoe);
+}
+
+std::unique_ptr<Model> build_qwen3_next(const ModelSpec& spec, Inventory& inventory) {
+  return build_hybrid(spec, inventory, Variant::kNext);
 }
 
 }  // namespace krait

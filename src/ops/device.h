@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ops/attention.h"
+#include "ops/experts.h"
 #include "ops/gated_delta.h"
 #include "ops/linear.h"
 #include "ops/sampling.h"
@@ -36,10 +37,14 @@ class Device {
   // Sets the step that the operations below work on. Its arrays must last until the next call.
   virtual void begin_step(const Step& step) = 0;
 
-  // Row r of the output becomes row tokens[r] of the table.
-  virtual void embed(const Matrix& table, Rows output) = 0;
+  // Row r of the output becomes row tokens[r] of the table, times `scale`.
+  virtual void embed(const Matrix& table, float scale, Rows output) = 0;
+  virtual void copy(Rows input, Rows output) = 0;
   virtual void rotary(const RotaryOp& op) = 0;
-  virtual void linear(const LinearOp& op) = 0;
+  // Products that do not depend on each other, run as one.
+  virtual void linears(std::span<const LinearOp> ops) = 0;
+  void linear(const LinearOp& op) { linears({&op, 1}); }
+  virtual void experts(const ExpertsOp& op) = 0;
   virtual void attention(const AttentionOp& op) = 0;
   virtual void gated_delta(const GatedDeltaOp& op) = 0;
 

@@ -52,12 +52,16 @@ struct RowSource {
   std::function<void(int first_row, std::span<std::byte> out)> read;
 };
 
-// output = weights * norm(input) + bias
+// output = scales * (weights * norm(input) + bias), then the gate or the activation.
 struct LinearOp {
   Rows input;
+  const int32_t* input_rows = nullptr;  // if set, output row r comes from input row input_rows[r]
   RmsNorm norm;
+  Rows input_gates;  // if set, each input row is also multiplied by the sigmoid of its one gate
   Matrix weights;
-  const float* bias = nullptr;  // one for each row of the weights, or null
+  const float* bias = nullptr;    // one for each row of the weights, or null
+  const float* scales = nullptr;  // likewise
+  bool squared_relu = false;
   Rows output;
   bool accumulate = false;  // add to what the output holds, as for a residual stream
 };

@@ -15,12 +15,17 @@ struct Rows {
   float* data = nullptr;
   int count = 0;
   int width = 0;
+  size_t pitch = 0;  // floats from one row to the next; 0 for row_stride(width)
 
   // Whole panels, and a cache line more so that neighbouring rows fall into different cache sets.
   static constexpr size_t row_stride(int width) { return round_up(width, kPanelWidth) + 16; }
 
-  size_t stride() const { return row_stride(width); }
+  size_t stride() const { return pitch != 0 ? pitch : row_stride(width); }
   float* row(int index) const { return data + index * stride(); }
+
+  // As an output, a range of columns must start on a panel and own the rest of its last one.
+  Rows columns(int first, int columns) const { return {data + first, count, columns, stride()}; }
+  Rows slice(int first, int rows) const { return {row(first), rows, width, pitch}; }
 };
 
 // x * weight / sqrt(mean(x^2) + epsilon)

@@ -2,17 +2,16 @@
 
 import copy
 import json
-import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-from support.checkpoints import VOCAB_SIZE, make_checkpoint
+from support.checkpoints import make_checkpoint
+from support.parity import EXACT, assert_exact, generate, random_prompt, score
 from support.server import serve
 
-EXACT = ("--dtype", "float32")
 YARN = {"rope_type": "yarn", "rope_theta": 800.0, "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
@@ -63,40 +62,6 @@ CASES = {
     ),
     "llama 3": ("llama", {"rope_parameters": LLAMA3}),
 }
-
-
-def random_prompt(length, seed=0):
-    return random.Random(seed).choices(range(VOCAB_SIZE), k=length)
-
-
-def generate(server, prompt, new_tokens):
-    """The output's tokens, and the log-probability of every token but the first."""
-    parameters = {"temperature": 0, "max_new_tokens": new_tokens, "ignore_eos": True}
-    reply = server.post(
-        "/generate", input_ids=prompt, sampling_params=parameters, return_logprob=True, logprob_start_len=0
-    )
-    meta = reply["meta_info"]
-    return reply["output_ids"], [
-        row[0] for row in meta["input_token_logprobs"][1:] + meta["output_token_logprobs"]
-    ]
-
-
-@torch.no_grad()
-def score(model, tokens):
-    """For every token but the first: its log-probability, and that of the likeliest."""
-    tokens = torch.tensor(tokens)
-    logprobs = model(tokens[None, :-1]).logits[0].float().log_softmax(-1)
-    return logprobs.gather(1, tokens[1:, None])[:, 0], logprobs.max(-1).values
-
-
-def assert_exact(model, folder):
-    prompt = random_prompt(330)
-    with serve(folder, *EXACT, "--chunked-prefill-size", 100) as server:
-        output, actual = generate(server, prompt, 24)
-    expected, best = score(model, prompt + output)
-    assert len(output) == 24
-    assert (torch.tensor(actual) - expected).abs().max() < 1e-3
-    assert (best - expected)[-24:].max() < 1e-3
 
 
 @pytest.mark.parametrize("case", CASES)

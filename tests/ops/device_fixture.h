@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "backend/cpu/cpu_device.h"
-#include "ops/reference.h"
+#include "ops/reference/reference_device.h"
 
 namespace krait {
 
@@ -53,6 +53,15 @@ inline Rows make_rows(Device& device, int count, int width, std::span<const floa
   for (int row = 0; row < count && !values.empty(); ++row)
     std::copy_n(&values[row * width], width, rows.row(row));
   return rows;
+}
+
+// From row-major weights.
+inline Matrix pack_floats(Device& device, const MatrixShape& shape, const float* weights) {
+  const RowSource source{DType::kF32, static_cast<int>(shape.weight_count()) / shape.inputs,
+                         [&](int first, std::span<std::byte> out) {
+                           std::memcpy(out.data(), weights + first * shape.inputs, out.size());
+                         }};
+  return device.pack(shape, {&source, 1});
 }
 
 inline Values values_of(Rows rows) {

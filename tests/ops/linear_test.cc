@@ -41,7 +41,7 @@ Values unpack(Device& device, const Matrix& matrix) {
   std::iota(tokens.begin(), tokens.end(), 0);
   device.begin_step({.tokens = tokens});
   const Rows rows = make_rows(device, matrix.shape.outputs, matrix.shape.inputs);
-  device.embed(matrix, rows);
+  device.embed(matrix, 1, rows);
   return values_of(rows);
 }
 
@@ -87,10 +87,8 @@ TEST_P(Linear, ProductOfRepresentableInputsIsExact) {
     for (const WeightFormat format : kFormats) {
       const Matrix matrix = pack(*device_, {kOutputs, kInputs, false, format}, weights);
       const Values unpacked = unpack(*device_, matrix);
-      const RowSource source{DType::kF32, kOutputs, [&](int, std::span<std::byte> out) {
-                               std::memcpy(out.data(), unpacked.data(), out.size());
-                             }};
-      const Values expected = multiply(*reference_, reference_->pack(matrix.shape, {&source, 1}), input);
+      const Values expected =
+          multiply(*reference_, pack_floats(*reference_, matrix.shape, unpacked.data()), input);
       EXPECT_LT(relative_error(multiply(*device_, matrix, input), expected), 1e-5)
           << rows << " rows of format " << static_cast<int>(format);
     }

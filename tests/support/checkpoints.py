@@ -1,5 +1,7 @@
 """Tiny random checkpoints, saved by transformers, with a tokenizer and a chat template."""
 
+import copy
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -7,8 +9,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 VOCAB_SIZE = 515  # a few more than the tokenizer has, as in real checkpoints
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHAT_TEMPLATE = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
 COMMON = {
@@ -54,23 +56,30 @@ def make_tokenizer():
 
 
 def make_model(family, config):
-    if family == "llama":
-        return transformers.LlamaForCausalLM(transformers.LlamaConfig(**COMMON | config))
-    if family == "qwen3":
-        return transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**COMMON | config))
-    text = COMMON | QWEN3_5 | config
-    text["rope_parameters"] = {"mrope_section": [1, 1, 1]} | text["rope_parameters"]
-    if family == "qwen3_5_text":
-        return transformers.Qwen3_5ForCausalLM(transformers.Qwen3_5TextConfig(**text))
-    tied = text.get("tie_word_embeddings", False)
-    whole = transformers.Qwen3_5Config(text_config=text, vision_config=dict(VISION), tie_word_embeddings=tied)
-    return transformers.Qwen3_5ForConditionalGeneration(whole)
+    """`family` is any model type of transformers. Those that Qwen3.5's tests use have small sizes built in."""
+    if family.startswith("qwen3_5") or family == "qwen3_next":
+        config = COMMON | QWEN3_5 | config
+    elif family in ("llama", "qwen3"):
+        config = COMMON | config
+    config = copy.deepcopy({"vocab_size": VOCAB_SIZE} | config)
+    if family.startswith("qwen3_5"):
+        config["rope_parameters"]["mrope_section"] = [1, 1, 1]
+    if family not in ("qwen3_5", "qwen3_5_moe"):
+        return transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(family, **config)
+        )
+    tied = config.get("tie_word_embeddings", False)
+    whole = transformers.AutoConfig.for_model(
+        family, text_config=config, vision_config=dict(VISION), tie_word_embeddings=tied
+    )
+    return transformers.AutoModelForImageTextToText.from_config(whole)
 
 
 @torch.no_grad()
 def randomize(model):
     """Moves every parameter away from its initial value, so that skipping one changes the output."""
-    for name, parameter in model.named_parameters():
+    biases = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("correction_bias")]
+    for name, parameter in [*model.named_parameters(), *biases]:
         if name.endswith("A_log"):
             parameter.uniform_(
                 -4, 1
@@ -78,17 +87,19 @@ def randomize(model):
         elif parameter.ndim == 1:
             parameter.add_(0.3 * torch.randn_like(parameter))
         else:
-            gain = 2 if "embed_tokens" in name or "lm_head" in name else 1
-            parameter.normal_(0, gain * parameter[0].numel() ** -0.5)
+            gain = 2 if "embed" in name or "lm_head" in name else 1
+            parameter.normal_(0, gain * parameter.shape[-1] ** -0.5)
 
 
-def make_checkpoint(folder, family="qwen3_5", *, dtype=torch.float32, shard_size="1GB", seed=0, **config):
+def make_checkpoint(
+    folder, family="qwen3_5", *, dtype=torch.float32, shard_size="1GB", seed=0, published_names=True, **config
+):
     """Saves a checkpoint in `folder`, and returns the same weights as a float32 transformers model."""
     torch.manual_seed(seed)
     tokenizer = make_tokenizer()
     tokenizer.save_pretrained(folder)
     model = make_model(family, {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None} | config)
     randomize(model)
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size, save_original_format=published_names)
     # Loaded again, because converting a model also rounds its rotary frequencies.
     return type(model).from_pretrained(folder, dtype=torch.float32).eval()

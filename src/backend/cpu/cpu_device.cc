@@ -61,8 +61,11 @@ class CpuDevice final : public Device {
     }
   }
 
-  void embed(const Matrix& table, Rows output) override { cpu::embed(context_, table, output); }
-  void linear(const LinearOp& op) override { cpu::linear(context_, op); }
+  void embed(const Matrix& table, float scale, Rows output) override {
+    cpu::embed(context_, table, scale, output);
+  }
+  void linears(std::span<const LinearOp> ops) override { cpu::linears(context_, ops); }
+  void experts(const ExpertsOp& op) override { cpu::experts(context_, op); }
   void attention(const AttentionOp& op) override { cpu::attention(context_, op); }
   void gated_delta(const GatedDeltaOp& op) override { cpu::gated_delta(context_, op); }
 
@@ -78,6 +81,12 @@ class CpuDevice final : public Device {
           row[pairs + pair] = std::sin(angle) * op.scale;
         }
       }
+    });
+  }
+
+  void copy(Rows input, Rows output) override {
+    context_.pool.run(input.count, [&](int row, int /*thread*/) {
+      std::copy_n(input.row(row), input.width, output.row(row));
     });
   }
 

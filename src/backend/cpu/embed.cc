@@ -26,33 +26,39 @@ void add_quantized(const std::byte* panel, int row, std::span<float> out) {
   }
 }
 
+void read_row(WeightFormat format, const PanelLayout& layout, const std::byte* panel, int row,
+              std::span<float> out) {
+  std::ranges::fill(out, 0.0F);
+  switch (format) {
+    case WeightFormat::kF32:
+      return read_plain<float>(panel, row, out);
+    case WeightFormat::kF16:
+      return read_plain<hwy::float16_t>(panel, row, out);
+    case WeightFormat::kBF16:
+      return read_plain<hwy::bfloat16_t>(panel, row, out);
+    case WeightFormat::kBF16Dot:
+      return read_pairs(panel, row, out);
+    case WeightFormat::kInt8:
+      return add_quantized<Int8Block>(panel, row, out);
+    case WeightFormat::kInt4Refined:
+      add_quantized<Int4Block>(panel + layout.panels * layout.panel_bytes, row, out);
+      [[fallthrough]];
+    case WeightFormat::kInt4:
+      return add_quantized<Int4Block>(panel, row, out);
+  }
+}
+
 }  // namespace
 
-void embed(Context& context, const Matrix& table, Rows output) {
+void embed(Context& context, const Matrix& table, float scale, Rows output) {
   const PanelLayout layout(table.shape);
   context.pool.run(output.count, [&](int task, int /*thread*/) {
     const TokenId token = context.step.tokens[task];
     const std::byte* panel = table.data + token / kPanelWidth * layout.panel_bytes;
     const int row = token % kPanelWidth;
     const std::span out(output.row(task), layout.groups * kGroupSize);
-    std::ranges::fill(out, 0.0F);
-    switch (table.shape.format) {
-      case WeightFormat::kF32:
-        return read_plain<float>(panel, row, out);
-      case WeightFormat::kF16:
-        return read_plain<hwy::float16_t>(panel, row, out);
-      case WeightFormat::kBF16:
-        return read_plain<hwy::bfloat16_t>(panel, row, out);
-      case WeightFormat::kBF16Dot:
-        return read_pairs(panel, row, out);
-      case WeightFormat::kInt8:
-        return add_quantized<Int8Block>(panel, row, out);
-      case WeightFormat::kInt4Refined:
-        add_quantized<Int4Block>(panel + layout.panels * layout.panel_bytes, row, out);
-        [[fallthrough]];
-      case WeightFormat::kInt4:
-        return add_quantized<Int4Block>(panel, row, out);
-    }
+    read_row(table.shape.format, layout, panel, row, out);
+    for (float& value : out) value *= scale;
   });
 }
 

@@ -23,6 +23,17 @@ struct AttentionTask {
   size_t partial_row = 0;  // where one segment's result goes
 };
 
+// How one product of several is cut into tasks.
+struct ProductPlan {
+  const LinearOp* op = nullptr;
+  int tiles = 0;       // of input rows
+  int blocks = 0;      // of tiles
+  int spacing = 0;     // tasks in a block, and the distance between a task's two panels
+  int first_tile = 0;  // counted over all the products
+  int first_task = 0;
+  size_t first_input = 0;
+};
+
 // What the kernels share.
 struct Context {
   explicit Context(int threads) : pool(threads), own(threads) {}
@@ -34,13 +45,17 @@ struct Context {
   std::vector<RowRun> sequences;  // the step's, whole
   std::vector<RowRun> blocks;     // the same, cut into the pieces that attention shares out
   std::vector<AttentionTask> attention_tasks;
+  std::vector<ProductPlan> product_plans;
+  std::vector<LinearOp> expert_products;
+  Workspace routes;
 };
 
 // Each kernel runs the best version that the processor supports. Device says what they do.
 Matrix pack(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
             std::byte* memory);
-void embed(Context& context, const Matrix& table, Rows output);
-void linear(Context& context, const LinearOp& op);
+void embed(Context& context, const Matrix& table, float scale, Rows output);
+void linears(Context& context, std::span<const LinearOp> ops);
+void experts(Context& context, const ExpertsOp& op);
 void attention(Context& context, const AttentionOp& op);
 void gated_delta(Context& context, const GatedDeltaOp& op);
 TokenLogprob choose_token(std::span<float> logits, const TokenQuery& query, Workspace& workspace);

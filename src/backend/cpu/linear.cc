@@ -65,36 +65,51 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
   }
 }
 
+// A task takes a block of tiles and an output panel. For one row it takes two, far apart so that each
+// continues a stream of the task before. A small matrix is cut into more blocks, to occupy every thread.
+void cut_into_tasks(ProductPlan& plan, int enough_tasks) {
+  const int rows = plan.op->output.count;
+  const MatrixShape& shape = plan.op->weights.shape;
+  const int panels = ceil_div(shape.outputs, kPanelWidth);
+  plan.spacing = rows == 1 && !shape.gated && panels >= 2 * enough_tasks ? ceil_div(panels, 2) : panels;
+  plan.blocks = std::clamp(ceil_div(enough_tasks, plan.spacing), ceil_div(rows, kBlockRows), plan.tiles);
+}
+
 template <class Format>
 class Product {
  public:
-  Product(Context& context, const LinearOp& op)
-      : context_(context),
-        op_(op),
-        layout_(op.weights.shape),
-        tiles_(ceil_div(op.input.count, Format::kRows)),
-        inputs_(context.shared.get<InputGroup>(static_cast<size_t>(op.input.count) * layout_.groups)) {}
+  using InputGroup = Format::InputGroup;
 
-  void run() {
-    context_.pool.run(tiles_, [&](int tile, int thread) HWY_ATTR { prepare(tile, context_.own[thread]); });
+  Product(const ProductPlan& plan, InputGroup* all_inputs)
+      : plan_(plan), op_(*plan.op), layout_(op_.weights.shape), inputs_(all_inputs + plan.first_input) {}
 
-    // A task takes a block of tiles and an output panel. For one row it takes two, far apart so that each
-    // continues a stream of the task before. A small matrix is cut into more blocks, to occupy every thread.
-    const int enough_tasks = 4 * context_.pool.size();
-    const bool two =
-        op_.input.count == 1 && !op_.weights.shape.gated && layout_.output_panels >= 2 * enough_tasks;
-    const int spacing = ceil_div(layout_.output_panels, two ? 2 : 1);
-    const int blocks =
-        std::clamp(ceil_div(enough_tasks, spacing), ceil_div(op_.input.count, kBlockRows), tiles_);
-    context_.pool.run(blocks * spacing, [&](int task, int /*thread*/) HWY_ATTR {
-      const int block = task / spacing;
-      multiply(task % spacing, spacing, block * tiles_ / blocks, (block + 1) * tiles_ / blocks);
-    });
+  void prepare(int tile, Workspace& workspace) const {
+    const int padded = layout_.groups * kGroupSize;
+    auto* values = workspace.get<float>(padded);
+    std::fill(values + op_.input.width, values + padded, 0.0F);
+    const int rows = rows_in(tile);
+    for (int i = 0, row = first_row(tile); i < rows; ++i, ++row) {
+      normalize(op_.input.row(op_.input_rows != nullptr ? op_.input_rows[row] : row), op_.norm,
+                op_.input.width, values);
+      if (op_.input_gates.data != nullptr)
+        scale(values, 1 / (1 + std::exp(-*op_.input_gates.row(row))), padded, values);
+      InputGroup* groups = inputs_of(tile) + i;
+      for (int group = 0; group < layout_.groups; ++group)
+        Format::store_group(values + group * kGroupSize, groups[group * rows]);
+    }
+  }
+
+  void multiply(int task) const {
+    const int block = task / plan_.spacing;
+    multiply(task % plan_.spacing, plan_.spacing, block * plan_.tiles / plan_.blocks,
+             (block + 1) * plan_.tiles / plan_.blocks);
   }
 
   // Adds the second matrix's part to the panels that hold a row's largest outputs.
-  void refine(int tile, int row_in_tile) const {
-    float* outputs = op_.output.row(first_row(tile) + row_in_tile);
+  void refine(int row) const {
+    const int tile = ((row + 1) * plan_.tiles - 1) / op_.output.count;
+    const int row_in_tile = row - first_row(tile);
+    float* outputs = op_.output.row(row);
     std::array<TokenLogprob, kRefinedTokens> storage;
     const std::span largest(storage.data(), std::min<size_t>(storage.size(), op_.output.width));
     find_largest(std::span(outputs, op_.output.width), largest);
@@ -109,34 +124,14 @@ class Product {
     }
   }
 
-  void refine() const {
-    context_.pool.run(tiles_ * Format::kRows, [&](int task, int /*thread*/) HWY_ATTR {
-      if (task / tiles_ < rows_in(task % tiles_)) refine(task % tiles_, task / tiles_);
-    });
-  }
-
  private:
-  using InputGroup = Format::InputGroup;
-
   // Tiles are as equal as can be, since a short one would waste its pass.
-  int first_row(int tile) const { return tile * op_.input.count / tiles_; }
+  int first_row(int tile) const { return tile * op_.output.count / plan_.tiles; }
   int rows_in(int tile) const { return first_row(tile + 1) - first_row(tile); }
   InputGroup* inputs_of(int tile) const {
     return inputs_ + static_cast<size_t>(first_row(tile)) * layout_.groups;
   }
   const std::byte* panel(int index) const { return op_.weights.data + index * layout_.panel_bytes; }
-
-  void prepare(int tile, Workspace& workspace) const {
-    const int padded = layout_.groups * kGroupSize;
-    auto* values = workspace.get<float>(padded);
-    std::fill(values + op_.input.width, values + padded, 0.0F);
-    const int rows = rows_in(tile);
-    for (int row = 0; row < rows; ++row) {
-      normalize(op_.input.row(first_row(tile) + row), op_.norm, op_.input.width, values);
-      InputGroup* groups = inputs_of(tile) + row;
-      for (int i = 0; i < layout_.groups; ++i) Format::store_group(values + i * kGroupSize, groups[i * rows]);
-    }
-  }
 
   void multiply(int index, int spacing, int first_tile, int end_tile) const {
     const bool gated = op_.weights.shape.gated;
@@ -149,7 +144,7 @@ class Product {
                               end_tile - first_tile};
       const float* outputs = op_.output.row(first_row(tile)) + index * kPanelWidth;
       for (int row = 0; row < pass.stride; ++row) prefetch(outputs + row * op_.output.stride(), kPanelWidth);
-      if (op_.input.count == 1 && count == 2) {
+      if (op_.output.count == 1 && count == 2) {
         multiply_tile<1, 2>(panels, out, pass);
       } else {
         with_constant<Format::kRows>(pass.stride, [&]<int kRows>() KRAIT_INLINE_LAMBDA {
@@ -162,8 +157,9 @@ class Product {
   }
 
   HWY_INLINE void write(const float* sums, const float* gated_values, int tile, int first_column) const {
-    const auto biased = [&](const float* sum, int weight_row) HWY_ATTR {
-      return op_.bias != nullptr ? hn::Add(load(sum), load(op_.bias + weight_row)) : load(sum);
+    const auto biased = [&](const float* sum, int weight_row) KRAIT_INLINE_LAMBDA {
+      const Floats value = op_.bias != nullptr ? hn::Add(load(sum), load(op_.bias + weight_row)) : load(sum);
+      return op_.scales != nullptr ? hn::Mul(value, load(op_.scales + weight_row)) : value;
     };
     const int rows = rows_in(tile);
     float* out = op_.output.row(first_row(tile));
@@ -175,24 +171,58 @@ class Product {
           result =
               hn::Mul(silu(result), biased(gated_values + row * kPanelWidth + i, op_.output.width + column));
         }
+        if (op_.squared_relu) result = hn::IfThenZeroElse(hn::Lt(result, splat(0)), hn::Mul(result, result));
         store(op_.accumulate ? hn::Add(result, load(out + column)) : result, out + column);
       }
     }
   }
 
-  Context& context_;
+  const ProductPlan& plan_;
   const LinearOp& op_;
   PanelLayout layout_;
-  int tiles_;
   InputGroup* inputs_;  // [tile][group][row]
 };
 
-void run_linear(Context& context, const LinearOp& op) {
-  with_format(op.weights.shape.format, [&]<class Format>() HWY_ATTR {
-    Product<Format> product(context, op);
-    product.run();
-    if (op.weights.shape.format == WeightFormat::kInt4Refined) product.refine();
+template <class Format>
+void run_products(Context& context, std::span<const LinearOp> ops) {
+  std::vector<ProductPlan>& plans = context.product_plans;
+  plans.clear();
+  ProductPlan next;
+  for (const LinearOp& op : ops) {
+    next.op = &op;
+    next.tiles = ceil_div(op.output.count, Format::kRows);
+    cut_into_tasks(next, ceil_div(4 * context.pool.size(), static_cast<int>(ops.size())));
+    plans.push_back(next);
+    next.first_tile += next.tiles;
+    next.first_task += next.blocks * next.spacing;
+    next.first_input += static_cast<size_t>(op.output.count) * ceil_div(op.input.width, kGroupSize);
+  }
+  auto* inputs = context.shared.get<typename Format::InputGroup>(next.first_input);
+
+  context.pool.run(next.first_tile, [&](int tile, int thread) HWY_ATTR {
+    const ProductPlan& plan = std::ranges::upper_bound(plans, tile, {}, &ProductPlan::first_tile)[-1];
+    Product<Format>(plan, inputs).prepare(tile - plan.first_tile, context.own[thread]);
   });
+  context.pool.run(next.first_task, [&](int task, int /*thread*/) HWY_ATTR {
+    const ProductPlan& plan = std::ranges::upper_bound(plans, task, {}, &ProductPlan::first_task)[-1];
+    Product<Format>(plan, inputs).multiply(task - plan.first_task);
+  });
+  if (ops[0].weights.shape.format != WeightFormat::kInt4Refined) return;
+  for (const ProductPlan& plan : plans) {
+    context.pool.run(plan.op->output.count,
+                     [&](int row, int /*thread*/) HWY_ATTR { Product<Format>(plan, inputs).refine(row); });
+  }
+}
+
+// Neighbours of one format share their jobs.
+void run_linears(Context& context, std::span<const LinearOp> ops) {
+  while (!ops.empty()) {
+    const WeightFormat format = ops[0].weights.shape.format;
+    size_t count = 1;
+    while (count < ops.size() && ops[count].weights.shape.format == format) ++count;
+    with_format(format, [&]<class Format>() HWY_ATTR { run_products<Format>(context, ops.first(count)); });
+    ops = ops.subspan(count);
+  }
 }
 
 }  // namespace
@@ -202,8 +232,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace krait::cpu {
 
-HWY_EXPORT(run_linear);
-void linear(Context& context, const LinearOp& op) { HWY_DYNAMIC_DISPATCH(run_linear)(context, op); }
+HWY_EXPORT(run_linears);
+void linears(Context& context, std::span<const LinearOp> ops) {
+  HWY_DYNAMIC_DISPATCH(run_linears)(context, ops);
+}
 
 }  // namespace krait::cpu
 #endif

@@ -1,0 +1,85 @@
+#include "layers/moe.h"
+
+namespace krait {
+namespace {
+
+std::vector<LinearModule> router_modules(const MoeConfig& config) {
+  std::vector<LinearModule> modules = {{config.router, config.experts}};
+  if (!config.shared_gate.empty()) modules.push_back({config.shared_gate, 1});
+  return modules;
+}
+
+int expert_width(const MoeConfig& config) { return config.latent > 0 ? config.latent : config.hidden; }
+
+}  // namespace
+
+Moe::Moe(Inventory& inventory, const MoeConfig& config)
+    : routing_(config.routing),
+      router_(inventory, router_modules(config), config.hidden, Scratch::kGates, {.role = MatrixRole::kGate}),
+      hidden_(&inventory.scratch(Scratch::kExpertHidden, config.intermediate, routing_.chosen)),
+      results_(&inventory.scratch(Scratch::kExpertResults, expert_width(config), routing_.chosen)),
+      residual_(&inventory.scratch(Scratch::kResidual, config.hidden)) {
+  if (!config.choice_bias.empty()) choice_bias_ = &inventory.vector({{config.choice_bias, {config.experts}}});
+  if (!config.shared_module.empty()) shared_.emplace(inventory, config.shared_module, config.shared);
+  const int width = expert_width(config);
+  if (config.latent > 0) {
+    const ProjectionOptions options{.bias = config.latent_bias};
+    latent_in_ =
+        Projection(inventory, {{config.latent_in, width}}, config.hidden, Scratch::kExpertInput, options);
+    latent_out_ =
+        Projection(inventory, {{config.latent_out, config.hidden}}, width, Scratch::kResidual, options);
+  }
+
+  const MlpNames& names = config.expert_names;
+  const bool gated = !names.gate.empty();
+  const double use = static_cast<double>(routing_.chosen) / config.experts;
+  const int inner = config.intermediate;
+  for (int expert = 0; expert < config.experts; ++expert) {
+    const auto own = [&](const std::string& name, int rows, int inputs) {
+      return TensorPart{config.experts_module + "." + std::to_string(expert) + "." + name + ".weight",
+                        {rows, inputs}};
+    };
+    const auto fused = [&](const std::string& name, int rows, int inputs) {
+      return TensorPart{name, {config.experts, rows, inputs}, expert * rows, rows};
+    };
+    const bool separate = config.fused_up.empty();
+    std::vector<TensorPart> up;
+    if (separate && gated) up.push_back(own(names.gate, inner, width));
+    up.push_back(separate ? own(names.up, inner, width)
+                          : fused(config.fused_up, gated ? 2 * inner : inner, width));
+    up_.push_back(&inventory.matrix(std::move(up), MatrixRole::kProjection, gated, use));
+    down_.push_back(
+        &inventory.matrix({separate ? own(names.down, width, inner) : fused(config.fused_down, width, inner)},
+                          MatrixRole::kProjection, false, use));
+  }
+}
+
+// The input may be the residual stream itself, so everything reads it before anything adds to it.
+void Moe::forward(Device& device, Rows input, const Norm& norm) const {
+  const Rows logits = router_.apply(device, input, norm);
+  const Rows shared_hidden = shared_ ? shared_->up().apply(device, input, norm) : Rows{};
+  const Rows expert_input = latent_in_ ? latent_in_->apply(device, input, norm) : input;
+
+  const int experts = static_cast<int>(up_.size());
+  const int choices = input.count * routing_.chosen;
+  device.experts({.routing = routing_,
+                  .logits = logits.columns(0, experts),
+                  .choice_bias = choice_bias_ != nullptr ? choice_bias_->data : nullptr,
+                  .input = expert_input,
+                  .norm = latent_in_ ? RmsNorm{} : norm.get(),
+                  .up = up_,
+                  .down = down_,
+                  .hidden = hidden_->rows(choices, up_[0]->shape.outputs),
+                  .results = results_->rows(choices, expert_input.width),
+                  .output = latent_in_ ? expert_input : residual_->rows(input.count, input.width),
+                  .accumulate = !latent_in_});
+  if (latent_out_) latent_out_->accumulate(device, expert_input);
+
+  if (!shared_) return;
+  LinearOp down = shared_->down().operation(shared_hidden, {});
+  if (logits.width > experts) down.input_gates = logits.columns(experts, 1);
+  down.accumulate = true;
+  device.linear(down);
+}
+
+}  // namespace krait

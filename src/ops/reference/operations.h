@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ops/device.h"
+
+namespace krait::reference {
+
+// Matrices are float32, [rows][inputs].
+const float* row_of(const Matrix& matrix, size_t row);
+void linear(const LinearOp& op);
+
+// Each of these does one row of its operation.
+void mix_experts(const ExpertsOp& op, int row);
+void attend(const AttentionOp& op, const SequenceStep& sequence, int row, int position);
+void advance_delta_rule(const GatedDeltaOp& op, float* slot, int row);
+TokenLogprob choose_token(std::span<const float> logits, const TokenQuery& query);
+
+}  // namespace krait::reference

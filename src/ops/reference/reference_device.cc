@@ -1,0 +1,112 @@
+#include "ops/reference/reference_device.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <vector>
+
+#include "base/error.h"
+#include "ops/reference/operations.h"
+
+namespace krait {
+namespace {
+
+class ReferenceDevice final : public Device {
+ public:
+  std::string description() const override { return "the scalar reference"; }
+
+  std::byte* allocate(size_t bytes) override {
+    return reinterpret_cast<std::byte*>(memory_.emplace_back(bytes / sizeof(float) + 1).data());
+  }
+
+  const float* upload(std::span<const float> values) override {
+    return memory_.emplace_back(values.begin(), values.end()).data();
+  }
+
+  Matrix pack(const MatrixShape& shape, std::span<const RowSource> sources) override {
+    std::vector<float>& weights = memory_.emplace_back();
+    for (const RowSource& source : sources) {
+      const size_t count = static_cast<size_t>(source.rows) * shape.inputs;
+      std::vector<std::byte> raw(count * size_of(source.type));
+      source.read(0, raw);
+      for (size_t i = 0; i < count; ++i) weights.push_back(load_as_float(source.type, raw.data(), i));
+    }
+    return {shape, reinterpret_cast<const std::byte*>(weights.data())};
+  }
+
+  void begin_step(const Step& step) override { step_ = step; }
+
+  void embed(const Matrix& table, float scale, Rows output) override {
+    for (int row = 0; row < output.count; ++row) {
+      const float* stored = reference::row_of(table, step_.tokens[row]);
+      for (int i = 0; i < output.width; ++i) output.row(row)[i] = scale * stored[i];
+    }
+  }
+
+  void rotary(const RotaryOp& op) override {
+    const int pairs = op.output.width / 2;
+    for_each_token([&](const SequenceStep& /*sequence*/, int row, int position) {
+      for (int i = 0; i < pairs; ++i) {
+        const double angle = static_cast<float>(position) * op.frequencies[i];
+        op.output.row(row)[i] = static_cast<float>(op.scale * std::cos(angle));
+        op.output.row(row)[pairs + i] = static_cast<float>(op.scale * std::sin(angle));
+      }
+    });
+  }
+
+  void copy(Rows input, Rows output) override {
+    for (int row = 0; row < input.count; ++row) std::copy_n(input.row(row), input.width, output.row(row));
+  }
+
+  void linears(std::span<const LinearOp> ops) override { std::ranges::for_each(ops, reference::linear); }
+
+  void experts(const ExpertsOp& op) override {
+    for (int row = 0; row < op.input.count; ++row) reference::mix_experts(op, row);
+  }
+
+  void attention(const AttentionOp& op) override {
+    for_each_token([&](const SequenceStep& sequence, int row, int position) {
+      reference::attend(op, sequence, row, position);
+    });
+  }
+
+  void gated_delta(const GatedDeltaOp& op) override {
+    for_each_token([&](const SequenceStep& sequence, int row, int position) {
+      std::byte* slot = op.slots + sequence.state_slot * op.shape.slot_bytes();
+      if (sequence.starts_empty && position == sequence.first_position)
+        std::fill_n(slot, op.shape.slot_bytes(), std::byte{});
+      reference::advance_delta_rule(op, reinterpret_cast<float*>(slot), row);
+    });
+  }
+
+  void gather(Rows input, std::span<const TokenQuery> queries, Rows output) override {
+    for (int i = 0; const TokenQuery& query : queries)
+      std::copy_n(input.row(query.row), input.width, output.row(i++));
+  }
+
+  void choose_tokens(Rows logits, std::span<const TokenQuery> queries,
+                     std::span<TokenLogprob> answers) override {
+    for (int row = 0; row < logits.count; ++row)
+      answers[row] = reference::choose_token(std::span(logits.row(row), logits.width), queries[row]);
+  }
+
+  DeviceLimits measure_limits(std::span<const Matrix> /*matrices*/, WeightFormat /*format*/) override {
+    throw Error("the reference device is not for timing");
+  }
+
+ private:
+  void for_each_token(const auto& body) const {
+    for (int row = 0; const SequenceStep& sequence : step_.sequences) {
+      for (int i = 0; i < sequence.token_count; ++i) body(sequence, row++, sequence.first_position + i);
+    }
+  }
+
+  std::deque<std::vector<float>> memory_;
+  Step step_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_reference_device() { return std::make_unique<ReferenceDevice>(); }
+
+}  // namespace krait

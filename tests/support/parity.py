@@ -1,0 +1,56 @@
+"""Compares a served model's log-probabilities with those of transformers."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from support.checkpoints import VOCAB_SIZE
+from support.server import serve
+
+EXACT = ("--dtype", "float32")
+
+
+def random_prompt(length, seed=0):
+    return random.Random(seed).choices(range(VOCAB_SIZE), k=length)
+
+
+def generate(server, prompt, new_tokens):
+    """The output's tokens, and the log-probability of every token but the first."""
+    parameters = {"temperature": 0, "max_new_tokens": new_tokens, "ignore_eos": True}
+    reply = server.post(
+        "/generate", input_ids=prompt, sampling_params=parameters, return_logprob=True, logprob_start_len=0
+    )
+    meta = reply["meta_info"]
+    return reply["output_ids"], [
+        row[0] for row in meta["input_token_logprobs"][1:] + meta["output_token_logprobs"]
+    ]
+
+
+@torch.no_grad()
+def score(model, tokens):
+    """For every token but the first: its log-probability, and that of the likeliest."""
+    tokens = torch.tensor(tokens)
+    logprobs = model(tokens[None, :-1]).logits[0].float().log_softmax(-1)
+    return logprobs.gather(1, tokens[1:, None])[:, 0], logprobs.max(-1).values
+
+
+def assert_exact(model, folder, *flags, across_steps=0):
+    """Exact mode gives transformers' log-probabilities, and gives them again, to within `across_steps`,
+    token by token and in a batch of odd chunks."""
+    prompt = random_prompt(330)
+    with serve(folder, *EXACT, *flags) as server:
+        output, actual = generate(server, prompt, 24)
+    expected, best = score(model, prompt + output)
+    assert len(output) == 24
+    assert (torch.tensor(actual) - expected).abs().max() < 1e-3
+    assert (best - expected)[-24:].max() < 1e-3
+
+    for chunk, neighbours in [(1, []), (37, [random_prompt(90, 1), random_prompt(5, 2)])]:
+        with (
+            serve(folder, *EXACT, *flags, "--chunked-prefill-size", chunk) as server,
+            ThreadPoolExecutor() as clients,
+        ):
+            *_, (again, logprobs) = clients.map(lambda ids: generate(server, ids, 24), [*neighbours, prompt])
+        assert again == output
+        assert (torch.tensor(logprobs) - torch.tensor(actual)).abs().max() <= across_steps
