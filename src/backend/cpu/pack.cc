@@ -75,15 +75,16 @@ HWY_INLINE Floats nearest_code(Floats weight, Floats inverse_scale) {
   return hn::Clamp(hn::Round(hn::Mul(weight, inverse_scale)), splat(Block::kLeast), splat(Block::kMost));
 }
 
-// The scale of least squared error among several ways to round the group, for a vector of rows.
+// The scale of least squared error among several ways to round the group, for a vector of rows. Errors of
+// large weights count for more: on real models, clipping those costs more than their share.
 template <class Block>
 Floats choose_scale(const Tile& tile, int row) {
   Floats extreme = splat(0);  // the weight of largest magnitude
-  Floats poison = splat(0);   // NaN if any weight is not finite, which must not be rounded away
+  Floats mean_square = splat(0);
   for (const auto& weights : tile) {
     const Floats weight = load(weights + row);
     extreme = hn::IfThenElse(hn::Gt(hn::Abs(weight), hn::Abs(extreme)), weight, extreme);
-    poison = hn::MulAdd(weight, splat(0), poison);
+    mean_square = hn::MulAdd(weight, hn::Mul(weight, splat(1.0F / kGroupSize)), mean_square);
   }
   Floats best = hn::Div(extreme, splat(Block::kLeast));
   if constexpr (hwy::IsSame<Block, Int4Block>()) {
@@ -94,9 +95,11 @@ Floats choose_scale(const Tile& tile, int row) {
       Floats overlap = splat(0);
       Floats energy = splat(0);
       for (const auto& weights : tile) {
-        const Floats code = nearest_code<Block>(load(weights + row), inverse);
-        overlap = hn::MulAdd(code, load(weights + row), overlap);
-        energy = hn::MulAdd(code, code, energy);
+        const Floats weight = load(weights + row);
+        const Floats code = nearest_code<Block>(weight, inverse);
+        const Floats stressed = hn::Mul(code, hn::MulAdd(weight, weight, mean_square));
+        overlap = hn::MulAdd(stressed, weight, overlap);
+        energy = hn::MulAdd(stressed, code, energy);
       }
       const Floats fitted = divide_or_zero(overlap, energy);
       const Floats gain = hn::Mul(fitted, overlap);
@@ -104,7 +107,7 @@ Floats choose_scale(const Tile& tile, int row) {
       best_gain = hn::Max(gain, best_gain);
     }
   }
-  return hn::Add(best, poison);
+  return hn::MulAdd(mean_square, splat(0), best);  // NaN if a weight is not finite
 }
 
 // Leaves each weight's rounding error in the tiles.
