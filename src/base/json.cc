@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <unordered_map>
@@ -97,6 +98,25 @@ class Builder final : public nlohmann::json_sax<Json> {
   Json root_;
 };
 
+// Python writes infinity as a bare word, which is not JSON. A number of the same length takes its place,
+// so that errors still point at the right column.
+std::string without_infinity(std::string text) {
+  constexpr std::string_view kWord = "Infinity";
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view rest = std::string_view(text).substr(at);
+    if (rest.starts_with('"')) {
+      while (++at < text.size() && text[at] != '"') at += text[at] == '\\' ? 1 : 0;
+    } else if (rest.starts_with("//")) {
+      at = std::min(text.find('\n', at), text.size());
+    } else if (rest.starts_with("/*")) {
+      at = std::min(text.find("*/", at + 2), text.size()) + 1;
+    } else if (rest.starts_with(kWord)) {
+      text.replace(at, kWord.size(), "1.00e308");
+    }
+  }
+  return text;
+}
+
 Json parse(std::string_view text, std::string_view source, bool allow_comments) {
   Builder builder(source);
   Json::sax_parse(text, &builder, Json::input_format_t::json, /*strict=*/true, allow_comments);
@@ -108,7 +128,7 @@ Json parse(std::string_view text, std::string_view source, bool allow_comments) 
 Json parse_json(std::string_view text, std::string_view source) { return parse(text, source, false); }
 
 Json read_json_file(const std::filesystem::path& path) {
-  return parse(read_text_file(path, kMaxJsonFileBytes), path.string(), true);
+  return parse(without_infinity(read_text_file(path, kMaxJsonFileBytes)), path.string(), true);
 }
 
 }  // namespace krait

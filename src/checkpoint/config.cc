@@ -25,6 +25,8 @@ const Json* Config::find(std::string_view key) const {
   return entry == object_->end() || entry->is_null() ? nullptr : &*entry;
 }
 
+bool Config::is_null(std::string_view key) const { return object_->contains(key) && !has(key); }
+
 void Config::refuse(std::string_view key, std::string_view complaint) const {
   throw Error("{}{} {}", place_, key, complaint);
 }
@@ -72,6 +74,19 @@ std::vector<int> Config::indices(std::string_view key) const {
              return item.is_number_unsigned() && item <= kMaxSize;
            });
   });
+}
+
+std::vector<float> Config::floats(std::string_view key, const std::vector<float>& fallback) const {
+  const Json infinity = {{"__float__", "Infinity"}};  // as transformers writes it
+  const Json list = read<Json>(
+      key, Json(fallback), fmt::format("a list of {} numbers", fallback.size()), [&](const Json& value) {
+        return value.is_array() && value.size() == fallback.size() &&
+               std::ranges::all_of(value,
+                                   [&](const Json& item) { return item.is_number() || item == infinity; });
+      });
+  std::vector<float> values;
+  for (const Json& item : list) values.push_back(item.is_number() ? item.get<float>() : INFINITY);
+  return values;
 }
 
 std::optional<Config> Config::section(std::string_view key) const {

@@ -22,6 +22,12 @@ class Config {
   static Config from_folder(const std::filesystem::path& folder, std::string_view overrides = {});
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
+  bool is_null(std::string_view key) const;  // for the few keys where that differs from being absent
+
+  // Of two spellings of a key, the first if it is there.
+  std::string_view either(std::string_view key, std::string_view other) const {
+    return has(key) ? key : other;
+  }
 
   // Without a fallback the key is required. Sizes and counts are whole numbers from 1 on.
   int size(std::string_view key, std::optional<int> fallback = {}, int limit = kMaxSize) const;
@@ -33,6 +39,8 @@ class Config {
   std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
   std::vector<std::string> texts(std::string_view key) const;
   std::vector<int> indices(std::string_view key) const;  // whole numbers from 0 on; none if absent
+  // As many as `fallback` has. One too large for a float is infinite.
+  std::vector<float> floats(std::string_view key, const std::vector<float>& fallback) const;
   std::optional<Config> section(std::string_view key) const;
 
   // The language model's part of a multimodal config, or else the whole.

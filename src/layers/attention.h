@@ -9,17 +9,30 @@
 
 namespace krait {
 
+// Of modules within the layer.
+struct AttentionNames {
+  std::string out = "o_proj";
+  std::string query_norm = "q_norm";
+  std::string key_norm = "k_norm";
+};
+
 struct AttentionConfig {
   int hidden = 0;
   AttentionShape shape;
   bool bias = false;
   std::optional<NormStyle> head_norm;  // of each query and key
+  AttentionNames names;
+  std::optional<float> score_scale;  // by default head_dim^-1/2
+  float input_scale = 1;
+  float key_scale = 1;
+  float output_scale = 1;
 };
 
 // Grouped-query attention over a paged KV cache.
 class Attention final : public Layer {
  public:
-  Attention(Inventory& inventory, const std::string& module, const AttentionConfig& config, Rotary rotary);
+  Attention(Inventory& inventory, const std::string& module, const AttentionConfig& config,
+            std::optional<Rotary> rotary);
 
   void forward(Device& device, Rows input, const Norm& norm) const override;
 
@@ -29,7 +42,8 @@ class Attention final : public Layer {
   Projection out_;
   Norm query_norm_;
   Norm key_norm_;
-  Rotary rotary_;
+  std::optional<Rotary> rotary_;
+  float score_scale_;
   const Pool* pages_;
   const Pool* mixed_;
 };

@@ -5,17 +5,6 @@
 namespace krait {
 namespace {
 
-// Checkpoints hold [channels][1][taps]; the operation wants [taps][channels].
-const WeightVector& convolution_weights(Inventory& inventory, const std::string& module, int channels,
-                                        int taps) {
-  return inventory.vector({{module + ".weight", {channels, 1, taps}}}, [=](std::vector<float>& weights) {
-    const std::vector<float> stored = weights;
-    for (int channel = 0; channel < channels; ++channel) {
-      for (int tap = 0; tap < taps; ++tap) weights[tap * channels + channel] = stored[channel * taps + tap];
-    }
-  });
-}
-
 // The rows of a module that holds, for each key head in turn, pieces of the given widths: all the first
 // pieces, then all the second, and so on.
 std::vector<LinearModule> regrouped(const std::string& name, int key_heads, const std::vector<int>& widths) {
@@ -34,15 +23,16 @@ std::vector<LinearModule> regrouped(const std::string& name, int key_heads, cons
 }
 
 std::vector<LinearModule> input_modules(const std::string& module, const GatedDeltaConfig& config) {
-  const GatedDeltaShape& shape = config.shape;
+  const RecurrenceShape& shape = config.shape;
   if (!config.stored_by_key_head)
-    return {{module + ".in_proj_qkv", shape.channels()}, {module + ".in_proj_z", shape.output_width()}};
-  const int values = shape.output_width() / shape.key_heads;
+    return {{module + ".in_proj_qkv", shape.convolution().channels},
+            {module + ".in_proj_z", shape.values_width()}};
+  const int values = shape.values_width() / shape.key_heads;
   return regrouped(module + ".in_proj_qkvz", shape.key_heads, {shape.key_dim, shape.key_dim, values, values});
 }
 
 std::vector<LinearModule> gate_modules(const std::string& module, const GatedDeltaConfig& config) {
-  const GatedDeltaShape& shape = config.shape;
+  const RecurrenceShape& shape = config.shape;
   if (!config.stored_by_key_head)
     return {{module + ".in_proj_b", shape.value_heads}, {module + ".in_proj_a", shape.value_heads}};
   const int group = shape.value_heads / shape.key_heads;
@@ -56,20 +46,25 @@ GatedDelta::GatedDelta(Inventory& inventory, const std::string& module, const Ga
       qkvz_(inventory, input_modules(module, config), config.hidden, Scratch::kProjected),
       gates_(inventory, gate_modules(module, config), config.hidden, Scratch::kGates,
              {.role = MatrixRole::kGate}),
-      out_(inventory, {{module + ".out_proj", config.hidden}}, shape_.output_width(), Scratch::kResidual),
-      convolution_(&convolution_weights(inventory, module + ".conv1d", shape_.channels(), shape_.taps)),
+      out_(inventory, {{module + ".out_proj", config.hidden}}, shape_.values_width(), Scratch::kResidual),
+      convolution_(inventory, {module + ".conv1d"}, shape_.convolution()),
       a_log_(&inventory.vector({{module + ".A_log", {shape_.value_heads}}})),
       dt_bias_(&inventory.vector({{module + ".dt_bias", {shape_.value_heads}}})),
       output_norm_(inventory, module + ".norm", shape_.value_dim, {.epsilon = config.norm_epsilon}),
       slots_(&inventory.per_slot(shape_.slot_bytes())),
-      mixed_(&inventory.scratch(Scratch::kMixed, shape_.output_width())) {}
+      mixed_(&inventory.scratch(Scratch::kMixed, shape_.values_width())) {}
 
 void GatedDelta::forward(Device& device, Rows input, const Norm& norm) const {
-  const Rows mixed = mixed_->rows(input.count, shape_.output_width());
+  const Rows mixed = mixed_->rows(input.count, shape_.values_width());
+  const int channels = shape_.convolution().channels;
+  const Rows qkvz = qkvz_.apply(device, input, norm);
+  const Rows gates = gates_.apply(device, input, norm);
   device.gated_delta({.shape = shape_,
-                      .input = qkvz_.apply(device, input, norm),
-                      .gates = gates_.apply(device, input, norm),
-                      .convolution = convolution_->data,
+                      .input = qkvz.columns(0, channels),
+                      .a = gates.columns(shape_.value_heads, shape_.value_heads),
+                      .b = gates.columns(0, shape_.value_heads),
+                      .z = qkvz.columns(channels, mixed.width),
+                      .convolution = convolution_.get(),
                       .a_log = a_log_->data,
                       .dt_bias = dt_bias_->data,
                       .output_norm = output_norm_.get(),

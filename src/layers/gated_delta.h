@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "layers/convolution.h"
 #include "layers/layer.h"
 #include "layers/projection.h"
 
@@ -9,7 +10,7 @@ namespace krait {
 
 struct GatedDeltaConfig {
   int hidden = 0;
-  GatedDeltaShape shape;
+  RecurrenceShape shape;
   float norm_epsilon = 0;
   bool stored_by_key_head = false;  // in_proj_qkvz and in_proj_ba hold each key head's rows together
 };
@@ -22,11 +23,11 @@ class GatedDelta final : public Layer {
   void forward(Device& device, Rows input, const Norm& norm) const override;
 
  private:
-  GatedDeltaShape shape_;
+  RecurrenceShape shape_;
   Projection qkvz_;
   Projection gates_;
   Projection out_;
-  const WeightVector* convolution_;
+  Convolution convolution_;
   const WeightVector* a_log_;
   const WeightVector* dt_bias_;
   Norm output_norm_;

@@ -61,6 +61,8 @@ enum class Scratch : uint8_t {
   kRotary,
   kProjected,
   kGates,
+  kDecays,
+  kOutputGates,
   kMixed,
   kExpertInput,
   kExpertHidden,

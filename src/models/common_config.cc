@@ -3,15 +3,41 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "layers/mlp.h"
 
 namespace krait {
 
-NormStyle read_norm_style(const Config& config) {
-  const double epsilon = config.number("rms_norm_eps", 1e-6);
-  if (epsilon < 0) config.refuse("rms_norm_eps", "must not be negative");
+NormStyle read_norm_style(const Config& config, double default_epsilon, std::string_view key) {
+  const double epsilon = config.number(key, default_epsilon);
+  if (epsilon < 0) config.refuse(key, "must not be negative");
   return {.epsilon = static_cast<float>(epsilon)};
+}
+
+float read_scale(const Config& config, std::string_view key) {
+  const auto scale = static_cast<float>(config.number(key, 1));
+  if (!std::isnormal(scale)) config.refuse(key, "must be finite and not 0");
+  return scale;
+}
+
+std::string_view current_layer_type(std::string_view type) {
+  if (type == "mamba") return "linear_attention";
+  return type == "attention" ? "full_attention" : type;
+}
+
+std::vector<bool> read_layer_types(const Config& config, std::string_view other_type, std::string_view key) {
+  std::vector<bool> attends;
+  for (const std::string& type : config.texts(key)) {
+    attends.push_back(current_layer_type(type) == "full_attention");
+    if (!attends.back() && current_layer_type(type) != other_type) {
+      config.refuse(key, fmt::format("holds {:?}, which is not implemented", type));
+    }
+  }
+  if (const size_t layers = config.count("num_hidden_layers"); attends.size() != layers) {
+    config.refuse(key, fmt::format("has {} entries for {} layers", attends.size(), layers));
+  }
+  return attends;
 }
 
 int read_multiple(const Config& config, std::string_view key, std::string_view divisor_key, int divisor) {

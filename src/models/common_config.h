@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "layers/attention.h"
 #include "layers/moe.h"
@@ -12,7 +13,18 @@ namespace krait {
 
 // Config keys that families spell alike. Fallbacks are those of transformers.
 
-NormStyle read_norm_style(const Config& config);
+NormStyle read_norm_style(const Config& config, double default_epsilon = 1e-6,
+                          std::string_view key = "rms_norm_eps");
+
+// A multiplier, by default 1.
+float read_scale(const Config& config, std::string_view key);
+
+// Whether each layer has full attention, from a list in which the others are of `other_type`.
+std::vector<bool> read_layer_types(const Config& config, std::string_view other_type,
+                                   std::string_view key = "layer_types");
+
+// Older configs say "mamba" for linear_attention and "attention" for full_attention.
+std::string_view current_layer_type(std::string_view type);
 
 // With no `default_head_dim`, heads share the hidden size equally.
 AttentionConfig read_attention(const ModelSpec& spec, std::optional<int> default_head_dim = {});

@@ -11,7 +11,12 @@ namespace krait {
 
 ModelBuilder find_family(const std::string& model_type) {
   static const std::map<std::string, ModelBuilder> families = {
+      {"falcon_h1", build_falcon_h1},
+      {"granitemoehybrid", build_granitemoehybrid},
+      {"lfm2", build_lfm2},
       {"llama", build_llama},
+      {"mamba2", build_mamba2},
+      {"nemotron_h", build_nemotron_h},
       {"qwen3", build_qwen3},
       {"qwen3_5", build_qwen3_5},
       {"qwen3_5_text", build_qwen3_5},

@@ -13,7 +13,7 @@ std::unique_ptr<Model> build_transformer(const ModelSpec& spec, Inventory& inven
       inventory, spec, DecoderConfig{read_norm_style(config), read_rope(config, attention.shape.head_dim)});
   for (int i = 0; i < config.count("num_hidden_layers"); ++i) {
     const std::string block = model->block_name(i);
-    auto mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, *model->rotary());
+    auto mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, model->rotary());
     model->add_block(block, std::move(mixer), build_mlp(inventory, config, block, mlp_bias));
   }
   return model;

@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "layers/gated_delta.h"
@@ -13,20 +11,12 @@ namespace {
 
 enum class Variant : uint8_t { kDense, kMoe, kNext };
 
-std::vector<std::string> read_layer_types(const Config& config) {
-  const size_t layers = config.count("num_hidden_layers");
-  std::vector<std::string> types;
-  if (config.has("layer_types")) {
-    types = config.texts("layer_types");
-    if (types.size() != layers) {
-      config.refuse("layer_types", fmt::format("has {} entries for {} layers", types.size(), layers));
-    }
-  }
+std::vector<bool> read_attention_layers(const Config& config) {
+  if (config.has("layer_types")) return read_layer_types(config, "linear_attention");
+  std::vector<bool> attends(config.count("num_hidden_layers"));
   const int interval = config.count("full_attention_interval", 4);
-  while (types.size() < layers) {
-    types.emplace_back((types.size() + 1) % interval == 0 ? "full_attention" : "linear_attention");
-  }
-  return types;
+  for (size_t i = interval - 1; i < attends.size(); i += interval) attends[i] = true;
+  return attends;
 }
 
 GatedDeltaConfig read_gated_delta(const Config& config, Variant variant) {
@@ -73,16 +63,14 @@ std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory,
 
   auto model = std::make_unique<Decoder>(
       inventory, spec, DecoderConfig{norm, read_rope(config, attention.shape.head_dim, 0.25)});
-  for (int i = 0; const std::string& type : read_layer_types(config)) {
+  for (int i = 0; const bool attends : read_attention_layers(config)) {
     const std::string block = model->block_name(i);
     std::unique_ptr<Layer> mixer;
-    if (type == "linear_attention") {
+    if (attends) {
+      mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, model->rotary());
+    } else {
       mixer =
           std::make_unique<GatedDelta>(inventory, block + ".linear_attn", read_gated_delta(config, variant));
-    } else if (type == "full_attention") {
-      mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, *model->rotary());
-    } else {
-      config.refuse("layer_types", fmt::format("holds {:?}, which is not implemented", type));
     }
     model->add_block(block, std::move(mixer), build_feed_forward(spec, inventory, block, i++, variant));
   }

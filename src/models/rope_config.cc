@@ -63,7 +63,7 @@ void apply_yarn(const Config& rope, int trained_length, double base, RotaryConfi
 
 }  // namespace
 
-RotaryConfig read_rope(const Config& config, int head_dim, double default_share) {
+RotaryConfig read_rope(const Config& config, int head_dim, double default_share, double default_base) {
   // `rope_scaling` wins, as in transformers. It is how an override asks for YaRN, so what it leaves out
   // still comes from the model's own parameters.
   const Config own = config.section("rope_parameters").value_or(config);
@@ -71,7 +71,7 @@ RotaryConfig read_rope(const Config& config, int head_dim, double default_share)
   const auto inherited = [&](std::string_view key, double fallback) {
     return read_positive(rope, key, own.number(key, config.number(key, fallback)));
   };
-  const double base = inherited("rope_theta", 10000);
+  const double base = inherited("rope_theta", default_base);
   const double width = std::floor(head_dim * inherited("partial_rotary_factor", default_share));
   if (width < 2 || width > head_dim || std::fmod(width, 2) != 0) {
     rope.refuse("partial_rotary_factor",

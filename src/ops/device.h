@@ -8,6 +8,7 @@
 #include "ops/experts.h"
 #include "ops/gated_delta.h"
 #include "ops/linear.h"
+#include "ops/mamba2.h"
 #include "ops/sampling.h"
 #include "ops/step.h"
 
@@ -47,6 +48,8 @@ class Device {
   virtual void experts(const ExpertsOp& op) = 0;
   virtual void attention(const AttentionOp& op) = 0;
   virtual void gated_delta(const GatedDeltaOp& op) = 0;
+  virtual void mamba2(const Mamba2Op& op) = 0;
+  virtual void short_convolution(const ShortConvolutionOp& op) = 0;
 
   // Row i of the output becomes row queries[i].row of the input.
   virtual void gather(Rows input, std::span<const TokenQuery> queries, Rows output) = 0;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -18,6 +19,14 @@ TEST(Json, RefusesNestingPastTheLimit) {
   const auto nested = [](size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
   EXPECT_TRUE(parse_json(nested(kMaxJsonDepth), "text").is_array());
   EXPECT_THROW(parse_json(nested(kMaxJsonDepth + 1), "text"), Error);
+}
+
+TEST(Json, ReadsPythonsInfinityInAFileAndLeavesTextAlone) {
+  const std::filesystem::path path = std::filesystem::path(testing::TempDir()) / "krait_infinity.json";
+  std::ofstream(path) << R"(// "
+    ["\"Infinity\\", Infinity, /* " */ -Infinity, "Infinity"])";
+  EXPECT_EQ(read_json_file(path), Json({"\"Infinity\\", 1e308, -1e308, "Infinity"}));
+  std::filesystem::remove(path);
 }
 
 TEST(Json, NamesTheSourceAndLineOfAFault) {

@@ -1,4 +1,4 @@
-// The causal depthwise convolution before a recurrence.
+// The causal depthwise convolution, alone or before a recurrence.
 
 // Included once for each instruction set.
 #if defined(KRAIT_CONVOLUTION_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -17,42 +17,66 @@
 HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
 
+struct ChannelRange {
+  int first;
+  int count;
+};
+
 // Over one sequence's rows of a step. The slot's window, [taps - 1][channels], keeps the input of position
-// p in row p % (taps - 1). Threads may work on different channels at once.
+// p in row p % (taps - 1). Threads may work on different channels at once, or apply it to different tokens.
 class CausalConvolution {
  public:
-  CausalConvolution(Rows input, const RowRun& run, const float* weights, int taps, int channels,
+  CausalConvolution(ConvolutionShape shape, ConvolutionWeights weights, Rows input, const RowRun& run,
                     float* window)
-      : input_(input), run_(run), weights_(weights), taps_(taps), channels_(channels), window_(window) {}
+      : taps_(shape.taps),
+        channels_(shape.channels),
+        weights_(weights),
+        input_(input),
+        run_(run),
+        window_(window) {}
 
-  // silu of the result for one token of the run, in `count` channels from `first` on.
-  HWY_INLINE void apply(int token, int first, int count, float* out) const {
+  // Calls finish(slice, result) for one token of the run. Slices count from the range's first channel.
+  template <class Finish>
+  HWY_INLINE void apply(int token, ChannelRange range, const Finish& finish) const {
+    const int first_tap = run_.sequence->starts_empty ? std::max(0, taps_ - 1 - token) : 0;
     std::array<const float*, kMaxConvolutionTaps> rows;
-    for (int tap = 0; tap < taps_; ++tap) {
+    for (int tap = first_tap; tap < taps_; ++tap) {
       const int source = token - (taps_ - 1) + tap;
-      rows[tap] = (source >= 0 ? input_.row(run_.first_row + source) : window_row(source)) + first;
+      rows[tap] = (source >= 0 ? input_.row(run_.first_row + source) : window_row(source)) + range.first;
     }
-    for_slices(count, [&](auto at) KRAIT_INLINE_LAMBDA {
-      Floats sum = splat(0);
-      for (int tap = 0; tap < taps_; ++tap)
-        sum = hn::MulAdd(at.of(rows[tap]), at.of(weights_ + tap * channels_ + first), sum);
-      at.set(out, silu(sum));
+    for_slices(range.count, [&](auto at) KRAIT_INLINE_LAMBDA {
+      Floats sum = weights_.bias != nullptr ? at.of(weights_.bias + range.first) : splat(0);
+      for (int tap = first_tap; tap < taps_; ++tap)
+        sum = hn::MulAdd(at.of(rows[tap]), at.of(weights_.taps + tap * channels_ + range.first), sum);
+      finish(at, sum);
     });
   }
 
-  HWY_INLINE void prefetch_window(int first, int count) const {
-    for (int tap = 0; tap < taps_; ++tap) prefetch(weights_ + tap * channels_ + first, count);
+  HWY_INLINE void apply_with_silu(int token, ChannelRange range, float* out) const {
+    apply(token, range, [&](auto at, Floats result) KRAIT_INLINE_LAMBDA { at.set(out, silu(result)); });
+  }
+
+  // These small pieces lie far apart, where no hardware prefetcher would find them.
+  HWY_INLINE void prefetch_window(ChannelRange range) const {
+    const auto [first, count] = range;
+    if (weights_.bias != nullptr) prefetch(weights_.bias + first, count);
+    for (int tap = 0; tap < taps_; ++tap) prefetch(weights_.taps + tap * channels_ + first, count);
     for (int row = 0; row < taps_ - 1; ++row) prefetch(window_ + row * channels_ + first, count);
   }
 
-  void clear(int first, int count) const {
-    for (int row = 0; row < taps_ - 1; ++row) std::fill_n(window_ + row * channels_ + first, count, 0.0F);
+  HWY_INLINE void prefetch_input(int token, ChannelRange range) const {
+    prefetch(input_.row(run_.first_row + token) + range.first, range.count);
   }
 
   // After the run's last token.
-  void remember(int first, int count) const {
-    for (int token = std::max(0, run_.count - (taps_ - 1)); token < run_.count; ++token) {
-      std::copy_n(input_.row(run_.first_row + token) + first, count, window_row(token) + first);
+  void remember(ChannelRange range) const {
+    for (int token = run_.count - (taps_ - 1); token < run_.count; ++token) {
+      float* kept = window_row(token) + range.first;
+      if (token >= 0) {
+        std::copy_n(input_.row(run_.first_row + token) + range.first, range.count, kept);
+      } else if (run_.sequence->starts_empty) {
+        std::fill_n(kept, range.count, 0.0F);
+      }
     }
   }
 
@@ -61,11 +85,11 @@ class CausalConvolution {
     return window_ + (run_.first_position + token + taps_ - 1) % (taps_ - 1) * channels_;
   }
 
-  Rows input_;
-  const RowRun& run_;
-  const float* weights_;  // [taps][channels]
   int taps_;
   int channels_;
+  ConvolutionWeights weights_;
+  Rows input_;
+  const RowRun& run_;
   float* window_;
 };
 

@@ -68,6 +68,8 @@ class CpuDevice final : public Device {
   void experts(const ExpertsOp& op) override { cpu::experts(context_, op); }
   void attention(const AttentionOp& op) override { cpu::attention(context_, op); }
   void gated_delta(const GatedDeltaOp& op) override { cpu::gated_delta(context_, op); }
+  void mamba2(const Mamba2Op& op) override { cpu::mamba2(context_, op); }
+  void short_convolution(const ShortConvolutionOp& op) override { cpu::short_convolution(context_, op); }
 
   void rotary(const RotaryOp& op) override {
     const int pairs = op.output.width / 2;

@@ -16,10 +16,7 @@ namespace {
 
 constexpr float kLengthEpsilon = 1e-6F;
 
-float softplus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
-
-// One key head and its value heads, over one sequence's rows. A slot holds the convolution's window, and
-// then for each key head its ring of keys followed by its value heads.
+// One key head and its value heads, over one sequence's rows.
 class KeyHeadTask {
  public:
   KeyHeadTask(const GatedDeltaOp& op, const RowRun& run, int key_head, Workspace& workspace)
@@ -27,124 +24,146 @@ class KeyHeadTask {
         shape_(op.shape),
         run_(run),
         key_head_(key_head),
-        group_(shape_.value_heads / shape_.key_heads),
+        group_(shape_.group()),
         key_stride_(round_up(shape_.key_dim, kPanelWidth)),
         width_(round_up(shape_.value_dim, kPanelWidth)),
-        slot_(reinterpret_cast<float*>(op.slots + run.sequence->state_slot * shape_.slot_bytes())),
-        ring_keys_(slot_ + shape_.window_floats() + key_head * own_floats()),
-        convolution_(op.input, run, op.convolution, shape_.taps, shape_.channels(), slot_),
-        probes_(workspace.get<float>(2 * kRingLength * (key_stride_ + width_))),
-        projected_(probes_ + 2 * kRingLength * key_stride_) {}
+        queries_{key_head * shape_.key_dim, shape_.key_dim},
+        keys_{shape_.keys_width() + queries_.first, shape_.key_dim},
+        outputs_{key_head * group_ * shape_.value_dim, group_ * shape_.value_dim},
+        values_{2 * shape_.keys_width() + outputs_.first, outputs_.count},
+        slot_(shape_, op.slots, run),
+        ring_(slot_.ring(key_head)),
+        convolution_(shape_.convolution(), op.convolution, op.input, run, slot_.window()),
+        probes_(workspace.get<float>((3 * kRingLength + 1) * key_stride_ + 2 * kRingLength * width_)),
+        projected_(probes_ + 2 * kRingLength * key_stride_),
+        decayed_keys_(projected_ + 2 * kRingLength * width_) {}
 
   void run() {
-    const std::pair<int, int> channels[] = {{query_channel(), shape_.key_dim},
-                                            {key_channel(), shape_.key_dim},
-                                            {value_channel(key_head_ * group_), group_ * shape_.value_dim}};
-    // These small pieces lie far apart, where no hardware prefetcher would find them.
     prefetch_row(0);
-    for (const auto& [first, count] : channels) convolution_.prefetch_window(first, count);
-    const int records = run_.first_position % kRingLength + 1;
-    prefetch(ring_keys_, records * key_stride_);
-    for (int member = 0; member < group_; ++member) prefetch(state_of(member).delta(0), records * width_);
+    for (const ChannelRange range : {queries_, keys_, values_}) convolution_.prefetch_window(range);
+    const int record = run_.first_position % kRingLength;
+    ring_.prefetch_through(record);
+    for (int member = 0; member < group_; ++member) slot_.head(key_head_, member).prefetch_through(record);
 
     if (run_.sequence->starts_empty) {
-      std::fill_n(ring_keys_, own_floats(), 0.0F);
-      for (const auto& [first, count] : channels) convolution_.clear(first, count);
+      slot_.clear_ring(key_head_);
+      for (int member = 0; member < group_; ++member) slot_.head(key_head_, member).clear();
     }
-    for (int token = 0; token < run_.count;) {
-      const int record = (run_.first_position + token) % kRingLength;
-      const int count = std::min(kRingLength - record, run_.count - token);
-      for (int i = 0; i < count; ++i) prepare_probes(token + i, record + i, i);
-      for (int member = 0; member < group_; ++member) advance(member, token, record, count);
-      token += count;
+    for (int index = 0; index < Stretch::count_in(run_); ++index) {
+      const Stretch stretch(run_, index);
+      for (int i = 0; i < stretch.count; ++i) prepare_probes(stretch, i);
+      if (stretch.fills_ring()) folding_ = ring_.folding(decayed_keys_);
+      for (int member = 0; member < group_; ++member) advance(stretch, member);
     }
-    for (const auto& [first, count] : channels) convolution_.remember(first, count);
+    for (const ChannelRange range : {queries_, keys_, values_}) convolution_.remember(range);
   }
 
  private:
-  size_t own_floats() const { return shape_.key_head_floats() + group_ * shape_.value_head_floats(); }
-  int query_channel() const { return key_head_ * shape_.key_dim; }
-  int key_channel() const { return shape_.keys_offset() + query_channel(); }
-  int value_channel(int head) const { return shape_.values_offset() + head * shape_.value_dim; }
-
-  RecurrentHead state_of(int member) const {
-    return {ring_keys_ + shape_.key_head_floats() + member * shape_.value_head_floats(), ring_keys_,
-            shape_.key_dim, shape_.value_dim};
-  }
-
   HWY_INLINE void prefetch_row(int token) const {
-    const float* input = op_.input.row(run_.first_row + token);
-    const int first_value = key_head_ * group_ * shape_.value_dim;
-    prefetch(input + query_channel(), shape_.key_dim);
-    prefetch(input + key_channel(), shape_.key_dim);
-    prefetch(input + shape_.values_offset() + first_value, group_ * shape_.value_dim);
-    prefetch(input + shape_.channels() + first_value, group_ * shape_.value_dim);
-    prefetch(op_.output.row(run_.first_row + token) + first_value, group_ * shape_.value_dim);
+    const int row = run_.first_row + token;
+    for (const ChannelRange range : {queries_, keys_, values_}) convolution_.prefetch_input(token, range);
+    if (shape_.vector_decay) prefetch(op_.a.row(row) + queries_.first, queries_.count);
+    prefetch(op_.z.row(row) + outputs_.first, outputs_.count);
+    prefetch(op_.output.row(row) + outputs_.first, outputs_.count);
   }
 
-  // Probes 2i and 2i + 1 are the key and the query of the i-th token at hand.
-  void prepare_probes(int token, int record, int i) {
+  // Probes 2i and 2i + 1 are the key and the query of the stretch's i-th token.
+  void prepare_probes(const Stretch& stretch, int i) {
+    const int token = stretch.first_token + i;
+    const int record = stretch.first_record + i;
     const int dim = shape_.key_dim;
     if (token + kRingLength < run_.count) prefetch_row(token + kRingLength);
     float* key = probes_ + 2 * i * key_stride_;
     float* query = key + key_stride_;
-    convolution_.apply(token, key_channel(), dim, key);
-    convolution_.apply(token, query_channel(), dim, query);
+    convolution_.apply_with_silu(token, keys_, key);
+    convolution_.apply_with_silu(token, queries_, query);
     scale(key, 1 / std::sqrt(dot(key, key, dim) + kLengthEpsilon), dim, key);
     scale(query, 1 / std::sqrt((dot(query, query, dim) + kLengthEpsilon) * static_cast<float>(dim)), dim,
           query);
-    std::copy_n(key, dim, ring_keys_ + record * key_stride_);
-    for (int j = 0; j <= record; ++j) {
-      overlaps_[2 * i][j] = dot(ring_keys_ + j * key_stride_, key, dim);
-      overlaps_[2 * i + 1][j] = dot(ring_keys_ + j * key_stride_, query, dim);
+    std::copy_n(key, dim, ring_.key(record));
+    if (shape_.vector_decay) {
+      const float* a = op_.a.row(run_.first_row + token) + queries_.first;
+      for_slices(dim, [&](auto at) KRAIT_INLINE_LAMBDA {
+        const Floats step = softplus(hn::Add(at.of(a), at.of(op_.dt_bias + queries_.first)));
+        at.set(ring_.alpha(record), decay_over(step, splat(op_.a_log[key_head_])));
+      });
     }
+    ring_.meet(key, record, overlaps_[2 * i]);
+    ring_.meet(query, record, overlaps_[2 * i + 1]);
   }
 
-  void advance(int member, int first_token, int first_record, int count) const {
-    const int head = key_head_ * group_ + member;
+  // The scalar gates of a stretch's tokens.
+  struct Gates {
+    float alphas[kRingLength];
+    float betas[kRingLength];
+  };
+
+  Gates gates_of(const Stretch& stretch, int head) const {
+    Gates gates{};
+    for (int i = 0; i < stretch.count; ++i) {
+      const int row = run_.first_row + stretch.first_token + i;
+      gates.alphas[i] = shape_.vector_decay ? 1 : op_.a.row(row)[head] + op_.dt_bias[head];
+      gates.betas[i] = op_.b.row(row)[head];
+    }
+    for_slices(stretch.count, [&](auto at) KRAIT_INLINE_LAMBDA {
+      at.set(gates.betas, times_sigmoid(splat(1), at.of(gates.betas)));
+      if (shape_.vector_decay) return;
+      at.set(gates.alphas, decay_over(softplus(at.of(gates.alphas)), splat(op_.a_log[head])));
+    });
+    return gates;
+  }
+
+  void advance(const Stretch& stretch, int member) const {
     const int dim = shape_.value_dim;
-    const RecurrentHead state = state_of(member);
-    state.project(probes_, 2 * count, projected_);
-    const float rate = std::exp(op_.a_log[head]);
-    for (int i = 0; i < count; ++i) {
-      const int row = run_.first_row + first_token + i;
-      const int record = first_record + i;
-      const float* gates = op_.gates.row(row) + head;
-      const Floats beta = splat(1 / (1 + std::exp(-gates[0])));
-      const auto weights =
-          state.decay(record, std::exp(-rate * softplus(gates[shape_.value_heads] + op_.dt_bias[head])));
+    const int column = outputs_.first + member * dim;
+    const RecurrentHead state = slot_.head(key_head_, member);
+    const Gates gates = gates_of(stretch, key_head_ * group_ + member);
+    state.project(probes_, 2 * stretch.count, projected_);
+    for (int i = 0; i < stretch.count; ++i) {
+      const int token = stretch.first_token + i;
+      const int record = stretch.first_record + i;
+      const auto weights = state.decay(record, gates.alphas[i]);
 
       float* recalled = projected_ + 2 * i * width_;
-      float* delta = state.delta(record);
       state.complete(recalled, weights, overlaps_[2 * i], record);
-      convolution_.apply(first_token + i, value_channel(head), dim, delta);
-      for_slices(dim, [&](auto at)
-                          HWY_ATTR { at.set(delta, hn::Mul(beta, hn::Sub(at.of(delta), at.of(recalled)))); });
+      convolution_.apply(token, {values_.first + member * dim, dim},
+                         [&](auto at, Floats value) KRAIT_INLINE_LAMBDA {
+                           at.set(state.delta(record),
+                                  hn::Mul(splat(gates.betas[i]), hn::Sub(silu(value), at.of(recalled))));
+                         });
 
       float* mixed = recalled + width_;
       state.complete(mixed, weights, overlaps_[2 * i + 1], record + 1);
       normalize(mixed, op_.output_norm, dim, mixed);
-      const float* z = op_.input.row(row) + shape_.channels() + head * dim;
-      float* out = op_.output.row(row) + head * dim;
-      for_slices(dim,
-                 [&](auto at) KRAIT_INLINE_LAMBDA { at.set(out, hn::Mul(at.of(mixed), silu(at.of(z)))); });
+      const float* z = op_.z.row(run_.first_row + token) + column;
+      float* out = op_.output.row(run_.first_row + token) + column;
+      for_slices(dim, [&](auto at) KRAIT_INLINE_LAMBDA {
+        at.set(out,
+               times_sigmoid(op_.sigmoid_gate ? at.of(mixed) : hn::Mul(at.of(mixed), at.of(z)), at.of(z)));
+      });
 
-      if (record == kRingLength - 1) state.fold(weights);
+      if (record == kRingLength - 1) state.fold(weights, folding_);
     }
   }
 
   const GatedDeltaOp& op_;
-  const GatedDeltaShape& shape_;
+  const RecurrenceShape& shape_;
   const RowRun& run_;
   int key_head_;
-  int group_;  // value heads for each key head
+  int group_;
   int key_stride_;
   int width_;
-  float* slot_;
-  float* ring_keys_;  // [kRingLength][key_stride_]
+  ChannelRange queries_;  // this task's columns
+  ChannelRange keys_;
+  ChannelRange outputs_;
+  ChannelRange values_;
+  RecurrentSlot slot_;
+  KeyRing ring_;
   CausalConvolution convolution_;
-  float* probes_;                                 // [2 * kRingLength][key_stride_]
-  float* projected_;                              // [2 * kRingLength][width_], the state times each probe
+  float* probes_;        // [2 * kRingLength][key_stride_]
+  float* projected_;     // [2 * kRingLength][width_], the state times each probe
+  float* decayed_keys_;  // scratch for folding_
+  KeyRing::Folding folding_{};
   float overlaps_[2 * kRingLength][kRingLength];  // each probe times the ring's keys
 };
 

@@ -58,6 +58,8 @@ void linears(Context& context, std::span<const LinearOp> ops);
 void experts(Context& context, const ExpertsOp& op);
 void attention(Context& context, const AttentionOp& op);
 void gated_delta(Context& context, const GatedDeltaOp& op);
+void mamba2(Context& context, const Mamba2Op& op);
+void short_convolution(Context& context, const ShortConvolutionOp& op);
 TokenLogprob choose_token(std::span<float> logits, const TokenQuery& query, Workspace& workspace);
 DeviceLimits measure_limits(Context& context, std::span<const Matrix> matrices, WeightFormat format);
 const char* instruction_set_in_use();

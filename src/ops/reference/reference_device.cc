@@ -71,12 +71,13 @@ class ReferenceDevice final : public Device {
   }
 
   void gated_delta(const GatedDeltaOp& op) override {
-    for_each_token([&](const SequenceStep& sequence, int row, int position) {
-      std::byte* slot = op.slots + sequence.state_slot * op.shape.slot_bytes();
-      if (sequence.starts_empty && position == sequence.first_position)
-        std::fill_n(slot, op.shape.slot_bytes(), std::byte{});
-      reference::advance_delta_rule(op, reinterpret_cast<float*>(slot), row);
-    });
+    advance_slots(op, op.shape.slot_bytes(), reference::advance_delta_rule);
+  }
+  void mamba2(const Mamba2Op& op) override {
+    advance_slots(op, op.shape.slot_bytes(), reference::advance_mamba2);
+  }
+  void short_convolution(const ShortConvolutionOp& op) override {
+    advance_slots(op, op.shape.window_bytes(), reference::advance_short_convolution);
   }
 
   void gather(Rows input, std::span<const TokenQuery> queries, Rows output) override {
@@ -99,6 +100,17 @@ class ReferenceDevice final : public Device {
     for (int row = 0; const SequenceStep& sequence : step_.sequences) {
       for (int i = 0; i < sequence.token_count; ++i) body(sequence, row++, sequence.first_position + i);
     }
+  }
+
+  template <class Op>
+  void advance_slots(const Op& op, size_t slot_bytes,
+                     void (*advance)(const Op&, float* slot, int row)) const {
+    for_each_token([&](const SequenceStep& sequence, int row, int position) {
+      std::byte* slot = op.slots + sequence.state_slot * slot_bytes;
+      if (sequence.starts_empty && position == sequence.first_position)
+        std::fill_n(slot, slot_bytes, std::byte{});
+      advance(op, reinterpret_cast<float*>(slot), row);
+    });
   }
 
   std::deque<std::vector<float>> memory_;

@@ -1,0 +1,23 @@
+#include "models/common_config.h"
+#include "models/decoder.h"
+#include "models/families.h"
+#include "models/mamba_config.h"
+
+namespace krait {
+
+// Each group has its own norm, as in the kernels that these models were trained with. transformers on a CPU
+// takes one norm over all groups. Neither heeds the `norm_before_gate` that Mamba-Codestral's config sets.
+std::unique_ptr<Model> build_mamba2(const ModelSpec& spec, Inventory& inventory) {
+  const Config& config = spec.config;
+  require_silu(config);
+  if (!config.flag("rms_norm", true)) config.refuse("rms_norm", "false is not implemented");
+  const Mamba2Config mamba = read_plain_mamba(config, "num_heads", "head_dim", "state_size");
+  auto model = std::make_unique<Decoder>(inventory, spec, read_mamba_decoder(spec));
+  for (int i = 0; i < config.count("num_hidden_layers"); ++i) {
+    const std::string block = model->block_name(i);
+    model->add_layer(block + ".norm", std::make_unique<Mamba2>(inventory, block + ".mixer", mamba));
+  }
+  return model;
+}
+
+}  // namespace krait

@@ -1,0 +1,96 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "models/common_config.h"
+#include "models/decoder.h"
+#include "models/families.h"
+#include "models/mamba_config.h"
+
+namespace krait {
+namespace {
+
+constexpr std::string_view kLetters = "M*-E";
+constexpr std::array<std::string_view, kLetters.size()> kTypes = {"linear_attention", "full_attention", "mlp",
+                                                                  "moe"};
+
+// One of kLetters for each layer. As in transformers, num_hidden_layers has no say.
+std::string read_pattern(const Config& config) {
+  const std::string_view list = config.either("layer_types", "layers_block_type");
+  const std::string_view key = config.either(list, "hybrid_override_pattern");
+  std::string pattern = config.has(list) ? "" : config.text(key);
+  for (const std::string& type : config.has(list) ? config.texts(list) : std::vector<std::string>()) {
+    const size_t index = std::ranges::find(kTypes, current_layer_type(type)) - kTypes.begin();
+    if (index == kTypes.size()) config.refuse(key, fmt::format("holds {:?}, which is not implemented", type));
+    pattern += kLetters[index];
+  }
+  if (pattern.empty() || pattern.size() > Config::kMaxCount ||
+      pattern.find_first_not_of(kLetters) != std::string::npos) {
+    config.refuse(key, fmt::format("must give 1 to {} layers, each one of {}", Config::kMaxCount, kLetters));
+  }
+  return pattern;
+}
+
+MlpConfig read_mlp(const Config& config, std::string_view intermediate_key) {
+  if (const std::string name = config.text("mlp_hidden_act", "relu2"); name != "relu2") {
+    config.refuse("mlp_hidden_act", fmt::format("is {:?}; only relu2 is implemented", name));
+  }
+  return {.hidden = config.size("hidden_size"),
+          .intermediate = config.size(intermediate_key),
+          .bias = config.flag("mlp_bias", false),
+          .names = {.gate = ""}};
+}
+
+MoeConfig read_experts(const ModelSpec& spec, const std::string& module) {
+  const Config& config = spec.config;
+  MoeConfig moe = read_moe(spec, module, "n_routed_experts",
+                           {.sigmoid = true,
+                            .groups = config.count("n_group", 1),
+                            .kept_groups = config.count("topk_group", 1),
+                            .group_scorers = 2,
+                            .normalized = config.flag("norm_topk_prob", true),
+                            .scale = read_scale(config, "routed_scaling_factor")});
+  moe.choice_bias = moe.router + ".e_score_correction_bias";
+  moe.shared_module = module + ".shared_experts";
+  moe.shared = read_mlp(config, "moe_shared_expert_intermediate_size");
+  moe.expert_names = moe.shared.names;
+  moe.latent = config.size("moe_latent_size", 0);
+  moe.latent_in = module + ".fc1_latent_proj";
+  moe.latent_out = module + ".fc2_latent_proj";
+  moe.latent_bias = moe.shared.bias;
+  return moe;
+}
+
+// Steps are limited by time_step_limit alone, as in NVIDIA's code. transformers 5.17 takes time_step_min,
+// which is meant for initializing, as a floor.
+std::unique_ptr<Layer> build_layer(const ModelSpec& spec, Inventory& inventory, const std::string& module,
+                                   char letter) {
+  const Config& config = spec.config;
+  if (letter == '-') return std::make_unique<Mlp>(inventory, module, read_mlp(config, "intermediate_size"));
+  if (letter == 'E') return std::make_unique<Moe>(inventory, read_experts(spec, module));
+  if (letter == 'M') {
+    return std::make_unique<Mamba2>(
+        inventory, module, read_plain_mamba(config, "mamba_num_heads", "mamba_head_dim", "ssm_state_size"));
+  }
+  AttentionConfig attention = read_attention(spec, config.count("attention_head_dim", 128));
+  // transformers makes no biases, whatever the config says.
+  attention.bias = attention.bias && spec.has_tensor(module + ".q_proj.bias");
+  return std::make_unique<Attention>(inventory, module, attention, std::nullopt);
+}
+
+}  // namespace
+
+// Each block is a single layer, and attention has no positions.
+std::unique_ptr<Model> build_nemotron_h(const ModelSpec& spec, Inventory& inventory) {
+  require_silu(spec.config, "mamba_hidden_act");
+  if (spec.config.has("sliding_window")) spec.config.refuse("sliding_window", "is not implemented");
+  auto model = std::make_unique<Decoder>(inventory, spec, read_mamba_decoder(spec));
+  for (int i = 0; const char letter : read_pattern(spec.config)) {
+    const std::string block = model->block_name(i++);
+    model->add_layer(block + ".norm", build_layer(spec, inventory, block + ".mixer", letter));
+  }
+  return model;
+}
+
+}  // namespace krait
