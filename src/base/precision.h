@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace krait {
 
@@ -10,9 +11,15 @@ enum class ComputeType : uint8_t { kAuto, kFloat32, kBFloat16, kFloat16 };
 // --quantization, applied to weight matrices as they load.
 enum class Quantization : uint8_t { kNone, kInt8, kInt4 };
 
+// What the KV cache holds. The last two are torch's float8_e4m3fn and float8_e5m2.
+enum class KvType : uint8_t { kF32, kF16, kBF16, kE4M3, kE5M2 };
+
+constexpr bool is_float8(KvType type) { return type == KvType::kE4M3 || type == KvType::kE5M2; }
+
 struct Precision {
   ComputeType compute = ComputeType::kAuto;
   Quantization quantization = Quantization::kNone;
+  std::optional<KvType> kv;  // --kv-cache-dtype; unset, it follows `compute`
 };
 
 }  // namespace krait

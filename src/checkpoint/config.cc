@@ -8,8 +8,7 @@
 
 namespace krait {
 
-Config Config::from_folder(const std::filesystem::path& folder, std::string_view overrides) {
-  const std::filesystem::path file = folder / "config.json";
+Config Config::from_file(const std::filesystem::path& file, std::string_view overrides) {
   auto root = std::make_shared<Json>(read_json_file(file));
   if (!root->is_object()) throw Error("{} does not hold a JSON object", file.string());
   if (!overrides.empty()) {
@@ -43,11 +42,12 @@ T Config::read(std::string_view key, std::optional<T> fallback, std::string_view
   return value->get<T>();
 }
 
-int Config::size(std::string_view key, std::optional<int> fallback, int limit) const {
-  return read(key, fallback, fmt::format("a whole number from 1 to {}", limit), [&](const Json& value) {
-    const double number = value.is_number() ? value.get<double>() : 0;
-    return number >= 1 && number <= limit && number == std::floor(number);
-  });
+int Config::whole_number(std::string_view key, std::optional<int> fallback, int least, int most) const {
+  return read(key, fallback, fmt::format("a whole number from {} to {}", least, most),
+              [&](const Json& value) {
+                const double number = value.is_number() ? value.get<double>() : -1;
+                return number >= least && number <= most && number == std::floor(number);
+              });
 }
 
 double Config::number(std::string_view key, std::optional<double> fallback) const {
@@ -94,6 +94,12 @@ std::optional<Config> Config::section(std::string_view key) const {
   if (value == nullptr) return std::nullopt;
   if (!value->is_object()) refuse(key, "must be an object");
   return Config({object_, value}, fmt::format("{}{}.", place_, key));
+}
+
+Config Config::required_section(std::string_view key) const {
+  std::optional<Config> found = section(key);
+  if (!found) refuse(key, "is missing");
+  return std::move(*found);
 }
 
 }  // namespace krait

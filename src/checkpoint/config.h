@@ -19,7 +19,10 @@ class Config {
   static constexpr int kMaxCount = 1 << 13;  // of layers, heads and a head's elements: products fit an int
 
   // `overrides` is a JSON object to merge over the file, or empty.
-  static Config from_folder(const std::filesystem::path& folder, std::string_view overrides = {});
+  static Config from_folder(const std::filesystem::path& folder, std::string_view overrides = {}) {
+    return from_file(folder / "config.json", overrides);
+  }
+  static Config from_file(const std::filesystem::path& file, std::string_view overrides = {});
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_null(std::string_view key) const;  // for the few keys where that differs from being absent
@@ -30,9 +33,14 @@ class Config {
   }
 
   // Without a fallback the key is required. Sizes and counts are whole numbers from 1 on.
-  int size(std::string_view key, std::optional<int> fallback = {}, int limit = kMaxSize) const;
+  int size(std::string_view key, std::optional<int> fallback = {}, int limit = kMaxSize) const {
+    return whole_number(key, fallback, 1, limit);
+  }
   int count(std::string_view key, std::optional<int> fallback = {}) const {
     return size(key, fallback, kMaxCount);
+  }
+  int count_or_zero(std::string_view key, int fallback, int limit = kMaxCount) const {
+    return whole_number(key, fallback, 0, limit);
   }
   double number(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, bool fallback) const;
@@ -42,6 +50,7 @@ class Config {
   // As many as `fallback` has. One too large for a float is infinite.
   std::vector<float> floats(std::string_view key, const std::vector<float>& fallback) const;
   std::optional<Config> section(std::string_view key) const;
+  Config required_section(std::string_view key) const;
 
   // The language model's part of a multimodal config, or else the whole.
   Config text_model() const { return section("text_config").value_or(*this); }
@@ -54,6 +63,7 @@ class Config {
       : object_(std::move(object)), place_(std::move(place)) {}
 
   const Json* find(std::string_view key) const;
+  int whole_number(std::string_view key, std::optional<int> fallback, int least, int most) const;
   template <class T, class Accepts>
   T read(std::string_view key, std::optional<T> fallback, std::string_view kind, Accepts accepts) const;
 

@@ -41,6 +41,7 @@ void print_settings(const ServeOptions& options, const RunnerPlan& plan) {
   as_given("--api-key", "none");
   as_given("--dtype", "auto");
   as_given("--quantization", "none");
+  as_given("--kv-cache-dtype", "auto");
   resolved("--context-length", limits.context_length,
            limits.context_length == plan.trained_context_length
                ? "config.json"

@@ -25,7 +25,8 @@ std::filesystem::path find_text_folder(const ServeOptions& options, const std::f
 RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder) {
   return {.model = {.folder = folder,
                     .config_overrides = options.json_model_override_args.value_or(""),
-                    .precision = options.precision},
+                    .precision = options.precision,
+                    .kv_scales_file = options.quantization_param_path},
           .threads = options.threads,
           .context_length = options.context_length,
           .max_running_requests = options.max_running_requests,

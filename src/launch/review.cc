@@ -24,6 +24,7 @@ class Reviewer {
     classify();
     read_model();
     read_precision();
+    read_kv_cache();
     read_limits();
     read_serving();
     return std::move(review_);
@@ -100,6 +101,25 @@ class Reviewer {
       const bool eight_bits = scheme.find('8') != std::string::npos && scheme.find('4') == std::string::npos;
       refuse("unsupported-value", "--quantization",
              "Krait quantizes an unquantized checkpoint to int8 or int4", eight_bits ? "int8" : "int4");
+    }
+  }
+
+  void read_kv_cache() {
+    std::optional<KvType>& type = review_.options.precision.kv;
+    const std::string name = text("--kv-cache-dtype").value_or("auto");
+    if (lists("bf16 bfloat16", name)) type = KvType::kBF16;
+    if (name == "fp8_e4m3") type = KvType::kE4M3;
+    if (name == "fp8_e5m2") type = KvType::kE5M2;
+    if (!type && name != "auto")
+      refuse("unsupported-value", "--kv-cache-dtype", "Krait's KV types are bf16, fp8_e4m3 and fp8_e5m2",
+             "fp8_e4m3");
+
+    const std::string scales = "--quantization-param-path";
+    if (const std::optional<std::string> file = text(scales); type && is_float8(*type)) {
+      review_.options.quantization_param_path = file;
+    } else if (file) {
+      review_.notices.push_back(
+          {"no-effect", scales + " is without effect unless --kv-cache-dtype is FP8", {scales}});
     }
   }
 

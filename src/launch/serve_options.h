@@ -29,6 +29,7 @@ struct ServeOptions {
   std::optional<std::string> chat_template;             // a file's path
   std::optional<std::string> json_model_override_args;  // the text of a JSON object
   Precision precision;
+  std::optional<std::string> quantization_param_path;
 
   std::string host = "127.0.0.1";
   int port = 30000;  // 0 asks for any free port

@@ -24,6 +24,8 @@ constexpr SupportRow kRows[] = {
     {"--json-model-override-args", kHonoured, "a JSON object of values that replace config.json's"},
     {"--dtype", kHonoured, "float32 is the exact mode; the others choose the KV cache's type"},
     {"--quantization", kHonoured, "int8 or int4: quantize the weights as they load"},
+    {"--kv-cache-dtype", kHonoured, "bf16, fp8_e4m3 or fp8_e5m2; auto follows --dtype"},
+    {"--quantization-param-path", kHonoured, "a JSON file of each layer's scale for an FP8 KV cache"},
     {"--context-length", kHonoured, "the most tokens of one prompt and its output"},
     {"--max-running-requests", kHonoured, "the most requests that run at once"},
     {"--max-queued-requests", kHonoured, "the most requests that wait"},
@@ -91,7 +93,6 @@ constexpr SupportRow kRows[] = {
     {"--tool-call-parser", kDiffers, "Krait does not parse tool calls: they stay in the reply's text"},
     {"--mamba-ssm-dtype", kDiffers, "Krait keeps recurrent state in float32, which needs no rounding",
      "float32"},
-    {"--kv-cache-dtype", kDiffers, "Krait keeps the KV cache in the type that --dtype selects", "auto"},
     {"--speculative-algorithm", kDiffers, "Krait does not speculate; the output is that of plain decoding"},
 
     {"--disable-radix-cache --radix-* --enable-session-radix-cache --disable-chunked-prefix-cache "
@@ -127,7 +128,7 @@ constexpr SupportRow kRows[] = {
      "--*hisparse* --*kernel --*engram* --*swa-* --*ple-offload* --*tf32-matmul --enable-fp32-lm-head "
      "--*fused-qk-norm-rope --*flashmla* --disable-flashinfer-autotune --enable-lean-attention "
      "--enable-scattered-sconv --mlx-* --dllm-* --no-dllm-* --*page-size --enable-page-major-kv-layout "
-     "--enable-unified-memory --quantization-param-path --prefill-kv-cache-dequant-dtype",
+     "--enable-unified-memory --prefill-kv-cache-dequant-dtype",
      kNoEffect, "it chooses kernels or memory layouts of SGLang's"},
     {"--*schedul* --*priority* --*prefill-* --*overlap --tbo-* --retraction-policy --*uniboost* "
      "--enable-dynamic-chunking --enable-mixed-chunk --num-continuous-decode-steps --min-free-slots-delay "

@@ -16,7 +16,7 @@ Attention::Attention(Inventory& inventory, const std::string& module, const Atte
            shape_.output_width(), Scratch::kResidual, {.bias = config.bias}),
       rotary_(rotary),
       score_scale_(config.score_scale.value_or(1 / std::sqrt(static_cast<float>(shape_.head_dim)))),
-      pages_(&inventory.per_page(shape_.page_bytes())),
+      cache_(&inventory.kv_cache(module, shape_.kv())),
       mixed_(&inventory.scratch(Scratch::kMixed, shape_.output_width())) {
   if (config.head_norm) {
     query_norm_ = Norm(inventory, module + "." + config.names.query_norm, shape_.head_dim, *config.head_norm);
@@ -32,7 +32,7 @@ void Attention::forward(Device& device, Rows input, const Norm& norm) const {
                     .key_norm = key_norm_.get(),
                     .rotary = rotary_ ? rotary_->table(input.count) : input.columns(0, 0),
                     .scale = score_scale_,
-                    .pages = pages_->data,
+                    .cache = cache_->get(),
                     .output = mixed});
   out_.accumulate(device, mixed);
 }

@@ -44,7 +44,7 @@ class Attention final : public Layer {
   Norm key_norm_;
   std::optional<Rotary> rotary_;
   float score_scale_;
-  const Pool* pages_;
+  const KvPool* cache_;
   const Pool* mixed_;
 };
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "ops/kv_cache.h"
 #include "ops/linear.h"
 
 namespace krait {
@@ -15,6 +16,7 @@ namespace krait {
 enum class MatrixRole : uint8_t {
   kProjection,
   kGate,       // a few rows that steer a recurrence: never quantized, and fed float32
+  kLatent,     // rebuilds keys and values, and is small: never below 8 bits
   kEmbedding,  // only looked up
   kHead,       // also looked up, if tied
 };
@@ -54,6 +56,15 @@ struct Pool {
   Rows rows(int count, int width) const { return {reinterpret_cast<float*>(data), count, width}; }
 };
 
+// The pages of one attention layer.
+struct KvPool : Pool {
+  std::string module;
+  KvType type = KvType::kBF16;
+  KvScales scales;
+
+  KvCache get() const { return {data, scales}; }
+};
+
 // Activations that last only while one layer runs. All layers share them.
 enum class Scratch : uint8_t {
   kResidual,
@@ -63,6 +74,7 @@ enum class Scratch : uint8_t {
   kGates,
   kDecays,
   kOutputGates,
+  kLatent,
   kMixed,
   kExpertInput,
   kExpertHidden,
@@ -75,7 +87,7 @@ enum class Scratch : uint8_t {
 struct Inventory {
   std::deque<WeightMatrix> matrices;
   std::deque<WeightVector> vectors;
-  std::deque<Pool> page_pools;
+  std::deque<KvPool> kv_pools;
   std::deque<Pool> slot_pools;
   std::map<Scratch, Pool> row_pools;
   // A stored tensor under `layers_prefix` that nothing asked for is a mismatch, unless it is under one of
@@ -87,7 +99,9 @@ struct Inventory {
                        bool gated = false, double use = 1);
   const WeightVector& vector(std::vector<TensorPart> parts,
                              std::function<void(std::vector<float>&)> adjust = {});
-  const Pool& per_page(size_t bytes) { return page_pools.emplace_back(Pool{bytes}); }
+  const KvPool& kv_cache(const std::string& module, const KvShape& shape) {
+    return kv_pools.emplace_back(KvPool{{shape.page_bytes()}, module, shape.type});
+  }
   const Pool& per_slot(size_t bytes) { return slot_pools.emplace_back(Pool{bytes}); }
   const Pool& scratch(Scratch use, int width, int rows_per_token = 1);
 };

@@ -10,7 +10,8 @@ namespace krait {
 struct RotaryConfig {
   std::vector<float> frequencies;  // radians per position, one for each rotated pair
   float scale = 1;
-  int context_length = 0;  // positions that the model was made for
+  float latent_score_scale = 1;  // what a scaled context does to the scores of latent attention
+  int context_length = 0;        // positions that the model was made for
 };
 
 // The cosines and sines of a step's positions, computed once for all attention layers.

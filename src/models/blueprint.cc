@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "models/kv_scales.h"
 
 namespace krait {
 namespace {
@@ -21,16 +22,17 @@ DType declared_type(const Config& root) {
   return name == "float16" ? DType::kF16 : DType::kBF16;
 }
 
-DType choose_kv_type(ComputeType compute, DType declared) {
-  if (compute == ComputeType::kFloat32) return DType::kF32;
+KvType choose_kv_type(ComputeType compute, DType declared) {
+  if (compute == ComputeType::kFloat32) return KvType::kF32;
   const bool half =
       compute == ComputeType::kAuto ? declared == DType::kF16 : compute == ComputeType::kFloat16;
-  return half ? DType::kF16 : DType::kBF16;
+  return half ? KvType::kF16 : KvType::kBF16;
 }
 
 WeightFormat choose_format(MatrixRole role, DType stored, Precision precision) {
   if (role != MatrixRole::kGate && precision.quantization != Quantization::kNone) {
-    if (precision.quantization == Quantization::kInt8 || role == MatrixRole::kEmbedding)
+    if (precision.quantization == Quantization::kInt8 || role == MatrixRole::kEmbedding ||
+        role == MatrixRole::kLatent)
       return WeightFormat::kInt8;
     return role == MatrixRole::kHead ? WeightFormat::kInt4Refined : WeightFormat::kInt4;
   }
@@ -86,7 +88,8 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) : folder_(sourc
   }
   family_ = root.text("model_type");
   const DType declared = declared_type(root);
-  ModelSpec spec{.config = root.text_model(), .kv_type = choose_kv_type(source.precision.compute, declared)};
+  ModelSpec spec{.config = root.text_model(),
+                 .kv_type = source.precision.kv.value_or(choose_kv_type(source.precision.compute, declared))};
   const ModelBuilder build = find_family(family_);
   if (weights == Weights::kRequired || has_safetensors(folder_)) tensors_ = read_safetensors(folder_);
   spec.is_tied = [&](std::string_view head, std::string_view embedding, bool by_default) {
@@ -94,6 +97,8 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) : folder_(sourc
   };
   spec.has_tensor = [&](std::string_view name) { return tensors_.contains(name); };
   model_ = build(spec, inventory_);
+  read_kv_scales(tensors_, inventory_);
+  if (source.kv_scales_file) read_kv_scales(*source.kv_scales_file, family_, inventory_);
 
   const bool has_weights = weights == Weights::kRequired || !tensors_.empty();
   // Overrides may cut a model down on purpose.
@@ -153,7 +158,7 @@ DType Blueprint::stored_type(const WeightMatrix& matrix) const {
 }
 
 ModelFootprint Blueprint::footprint() const {
-  ModelFootprint total{.per_page = unit_bytes(inventory_.page_pools),
+  ModelFootprint total{.per_page = unit_bytes(inventory_.kv_pools),
                        .per_slot = unit_bytes(inventory_.slot_pools),
                        .per_row = unit_bytes(std::views::values(inventory_.row_pools))};
   for (const WeightVector& vector : inventory_.vectors) {
@@ -190,7 +195,7 @@ DeviceLimits Blueprint::measure_limits(Device& device) const {
 
 void Blueprint::load(Device& device, int pages, int slots, int rows,
                      const std::function<void(double)>& progress) {
-  for (Pool& pool : inventory_.page_pools) pool.data = device.allocate(pool.unit_bytes * pages);
+  for (Pool& pool : inventory_.kv_pools) pool.data = device.allocate(pool.unit_bytes * pages);
   for (Pool& pool : inventory_.slot_pools) pool.data = device.allocate(pool.unit_bytes * slots);
   for (auto& [use, pool] : inventory_.row_pools) pool.data = device.allocate(pool.unit_bytes * rows);
 

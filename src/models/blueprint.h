@@ -14,6 +14,7 @@ struct ModelSource {
   std::filesystem::path folder;
   std::string config_overrides;  // a JSON object, or empty
   Precision precision;
+  std::optional<std::filesystem::path> kv_scales_file;
 };
 
 // Bytes of device memory, and the work of one token.

@@ -11,7 +11,10 @@ namespace krait {
 
 ModelBuilder find_family(const std::string& model_type) {
   static const std::map<std::string, ModelBuilder> families = {
+      {"deepseek_v2", build_deepseek_v2},
+      {"deepseek_v3", build_deepseek_v3},
       {"falcon_h1", build_falcon_h1},
+      {"glm4_moe_lite", build_glm4_moe_lite},
       {"granitemoehybrid", build_granitemoehybrid},
       {"lfm2", build_lfm2},
       {"llama", build_llama},

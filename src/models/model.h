@@ -28,7 +28,7 @@ class Model {
 // What a family builds its model from.
 struct ModelSpec {
   Config config;  // of the text model
-  DType kv_type = DType::kBF16;
+  KvType kv_type = KvType::kBF16;
   // Some checkpoints that tie the head store it as well. If it differs from the embedding, it is used.
   std::function<bool(std::string_view head, std::string_view embedding, bool by_default)> is_tied;
   // For choosing between two spellings. With config.json alone it knows of no tensor.

@@ -25,6 +25,8 @@ void stretch(std::vector<float>& frequencies, double factor, Share share) {
   }
 }
 
+double gain(double factor, double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); }
+
 void apply_llama3(const Config& rope, int trained_length, RotaryConfig& rotary) {
   const double low = rope.number("low_freq_factor");
   const double high = rope.number("high_freq_factor");
@@ -52,11 +54,11 @@ void apply_yarn(const Config& rope, int trained_length, double base, RotaryConfi
   const double width = last == first ? 0.001 : last - first;
   stretch(rotary.frequencies, factor, [&](size_t i) { return (static_cast<double>(i) - first) / width; });
 
-  const auto gain = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
   const double mscale = rope.number("mscale", 0);
   const double mscale_all = rope.number("mscale_all_dim", 0);
   rotary.scale = static_cast<float>(rope.number(
-      "attention_factor", mscale != 0 && mscale_all != 0 ? gain(mscale) / gain(mscale_all) : gain(1)));
+      "attention_factor",
+      mscale != 0 && mscale_all != 0 ? gain(factor, mscale) / gain(factor, mscale_all) : gain(factor, 1)));
   rotary.context_length =
       static_cast<int>(std::clamp<double>(trained_length * factor, rotary.context_length, Config::kMaxSize));
 }
@@ -96,6 +98,10 @@ RotaryConfig read_rope(const Config& config, int head_dim, double default_share,
     apply_yarn(rope, trained_length, base, rotary);
   } else if (type != "default") {
     rope.refuse("rope_type", fmt::format("is {:?}; default, linear, llama3 and yarn are implemented", type));
+  }
+  if (type != "default") {
+    rotary.latent_score_scale =
+        static_cast<float>(std::pow(gain(rope.number("factor", 1), rope.number("mscale_all_dim", 0)), 2));
   }
   return rotary;
 }

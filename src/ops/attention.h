@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "base/dtype.h"
+#include "ops/kv_cache.h"
 #include "ops/rows.h"
 #include "ops/step.h"
 
@@ -13,15 +13,15 @@ struct AttentionShape {
   int kv_heads = 0;  // divides `heads`
   int head_dim = 0;
   bool gated = false;  // each query is followed by head_dim gates: output *= sigmoid(gate)
-  DType kv_type = DType::kBF16;
+  KvType kv_type = KvType::kBF16;
 
   int query_stride() const { return head_dim * (gated ? 2 : 1); }
   int keys_offset() const { return heads * query_stride(); }
   int values_offset() const { return keys_offset() + kv_heads * head_dim; }
   int input_width() const { return values_offset() + kv_heads * head_dim; }
   int output_width() const { return heads * head_dim; }
-  size_t page_bytes() const {
-    return size_of(kv_type) * 2 * kv_heads * kPageTokens * round_up(head_dim, kPanelWidth);
+  KvShape kv() const {
+    return {.type = kv_type, .heads = kv_heads, .key_dim = head_dim, .value_dim = head_dim};
   }
 };
 
@@ -41,7 +41,7 @@ struct AttentionOp {
   RmsNorm key_norm;
   Rows rotary;  // from RotaryOp; element i of a head pairs with i + rotary.width / 2
   float scale = 1;
-  std::byte* pages = nullptr;  // [page][page_bytes], laid out as the device likes
+  KvCache cache;
   Rows output;
 };
 

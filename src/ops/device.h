@@ -7,6 +7,7 @@
 #include "ops/attention.h"
 #include "ops/experts.h"
 #include "ops/gated_delta.h"
+#include "ops/latent_attention.h"
 #include "ops/linear.h"
 #include "ops/mamba2.h"
 #include "ops/sampling.h"
@@ -23,7 +24,9 @@ struct DeviceLimits {
 // Operations take effect in order but may run later; only choose_tokens waits. One thread calls a device.
 //
 // A row's result depends on its own sequence alone, down to the last bit: not on the other rows, on how
-// the sequence was cut into steps, or on the number of threads.
+// the sequence was cut into steps, or on the number of threads. The one exception is latent attention
+// with LatentPath::kCheaper: its two paths round differently, so there the cuts of a sequence matter, and
+// still nothing else does.
 class Device {
  public:
   virtual ~Device() = default;
@@ -47,6 +50,7 @@ class Device {
   void linear(const LinearOp& op) { linears({&op, 1}); }
   virtual void experts(const ExpertsOp& op) = 0;
   virtual void attention(const AttentionOp& op) = 0;
+  virtual void latent_attention(const LatentAttentionOp& op) = 0;
   virtual void gated_delta(const GatedDeltaOp& op) = 0;
   virtual void mamba2(const Mamba2Op& op) = 0;
   virtual void short_convolution(const ShortConvolutionOp& op) = 0;

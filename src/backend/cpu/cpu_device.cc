@@ -67,6 +67,7 @@ class CpuDevice final : public Device {
   void linears(std::span<const LinearOp> ops) override { cpu::linears(context_, ops); }
   void experts(const ExpertsOp& op) override { cpu::experts(context_, op); }
   void attention(const AttentionOp& op) override { cpu::attention(context_, op); }
+  void latent_attention(const LatentAttentionOp& op) override { cpu::latent_attention(context_, op); }
   void gated_delta(const GatedDeltaOp& op) override { cpu::gated_delta(context_, op); }
   void mamba2(const Mamba2Op& op) override { cpu::mamba2(context_, op); }
   void short_convolution(const ShortConvolutionOp& op) override { cpu::short_convolution(context_, op); }

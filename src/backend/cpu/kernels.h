@@ -18,7 +18,7 @@ struct RowRun {
 };
 
 struct AttentionTask {
-  int unit = 0;            // a block of tokens and a KV head
+  int unit = 0;            // a block of tokens and a group of heads
   int segment = -1;        // of its context; -1 for all of it
   size_t partial_row = 0;  // where one segment's result goes
 };
@@ -45,6 +45,8 @@ struct Context {
   std::vector<RowRun> sequences;  // the step's, whole
   std::vector<RowRun> blocks;     // the same, cut into the pieces that attention shares out
   std::vector<AttentionTask> attention_tasks;
+  std::vector<LinearOp> head_products;
+  Workspace latents;  // lasts while latent attention runs other kernels
   std::vector<ProductPlan> product_plans;
   std::vector<LinearOp> expert_products;
   Workspace routes;
@@ -57,6 +59,7 @@ void embed(Context& context, const Matrix& table, float scale, Rows output);
 void linears(Context& context, std::span<const LinearOp> ops);
 void experts(Context& context, const ExpertsOp& op);
 void attention(Context& context, const AttentionOp& op);
+void latent_attention(Context& context, const LatentAttentionOp& op);
 void gated_delta(Context& context, const GatedDeltaOp& op);
 void mamba2(Context& context, const Mamba2Op& op);
 void short_convolution(Context& context, const ShortConvolutionOp& op);

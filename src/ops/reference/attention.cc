@@ -2,49 +2,100 @@
 #include "ops/reference/vectors.h"
 
 namespace krait::reference {
+namespace {
 
-// A page is [position][keys | values].
+// A page is [position][width], within the bytes of a float32 page.
+float* cached(KvShape shape, const KvCache& cache, const SequenceStep& sequence, int position, int width) {
+  shape.type = KvType::kF32;
+  auto* page =
+      reinterpret_cast<float*>(cache.pages + sequence.pages[position / kPageTokens] * shape.page_bytes());
+  return page + position % kPageTokens * width;
+}
+
+Vector rotated(const Vector& x, Rows rotary, int row, bool interleaved = false) {
+  Vector y = x;
+  const int pairs = rotary.width / 2;
+  for (int i = 0; i < pairs; ++i) {
+    const int first = interleaved ? 2 * i : i;
+    const int second = interleaved ? first + 1 : pairs + i;
+    const float* table = rotary.row(row);
+    y[first] = x[first] * table[i] - x[second] * table[pairs + i];
+    y[second] = x[second] * table[i] + x[first] * table[pairs + i];
+  }
+  return y;
+}
+
+// Of the values up to `position`, weighted by the softmax of their scores.
+Vector weighted_mean(int position, int width, const auto& score_at, const auto& value_at) {
+  Vector scores;
+  for (int at = 0; at <= position; ++at) scores.push_back(score_at(at));
+  Vector mean(width);
+  for (int at = 0; const double weight : softmax(scores)) {
+    const float* value = value_at(at++);
+    for (int i = 0; i < width; ++i) mean[i] += weight * value[i];
+  }
+  return mean;
+}
+
+}  // namespace
+
+// A position is [head][key | value].
 void attend(const AttentionOp& op, const SequenceStep& sequence, int row, int position) {
-  AttentionShape shape = op.shape;
-  shape.kv_type = DType::kF32;
+  const AttentionShape& shape = op.shape;
   const int dim = shape.head_dim;
   const auto key_at = [&](int at, int kv_head) {
-    auto* page = reinterpret_cast<float*>(op.pages + sequence.pages[at / kPageTokens] * shape.page_bytes());
-    return page + (at % kPageTokens * shape.kv_heads + kv_head) * 2 * dim;
+    return cached(shape.kv(), op.cache, sequence, at, shape.kv_heads * 2 * dim) + kv_head * 2 * dim;
   };
-  const auto rotated = [&](const float* head, RmsNorm norm) {
-    const Vector x = normalized({head, head + dim}, norm);
-    Vector y = x;
-    const int pairs = op.rotary.width / 2;
-    const float* table = op.rotary.row(row);
-    for (int i = 0; i < pairs; ++i) {
-      y[i] = x[i] * table[i] - x[pairs + i] * table[pairs + i];
-      y[pairs + i] = x[pairs + i] * table[i] + x[i] * table[pairs + i];
-    }
-    return y;
+  const auto prepared = [&](const float* head, RmsNorm norm) {
+    return rotated(normalized({head, head + dim}, norm), op.rotary, row);
   };
 
   const float* input = op.input.row(row);
   for (int head = 0; head < shape.kv_heads; ++head) {
-    std::ranges::copy(rotated(input + shape.keys_offset() + head * dim, op.key_norm), key_at(position, head));
+    std::ranges::copy(prepared(input + shape.keys_offset() + head * dim, op.key_norm),
+                      key_at(position, head));
     std::copy_n(input + shape.values_offset() + head * dim, dim, key_at(position, head) + dim);
   }
   for (int head = 0; head < shape.heads; ++head) {
     const int kv_head = head / (shape.heads / shape.kv_heads);
     const float* query = input + head * shape.query_stride();
-    const Vector q = rotated(query, op.query_norm);
-    Vector scores;
-    for (int at = 0; at <= position; ++at) scores.push_back(op.scale * dot(q, key_at(at, kv_head)));
-    const Vector weights = softmax(scores);
-    Vector mean(dim);
-    for (int at = 0; at <= position; ++at) {
-      const float* value = key_at(at, kv_head) + dim;
-      for (int i = 0; i < dim; ++i) mean[i] += weights[at] * value[i];
-    }
+    const Vector q = prepared(query, op.query_norm);
+    const Vector mean = weighted_mean(
+        position, dim, [&](int at) { return op.scale * dot(q, key_at(at, kv_head)); },
+        [&](int at) { return key_at(at, kv_head) + dim; });
     for (int i = 0; i < dim; ++i) {
       op.output.row(row)[head * dim + i] =
           static_cast<float>(mean[i] * (shape.gated ? sigmoid(query[dim + i]) : 1));
     }
+  }
+}
+
+// A position is [latent | rotary key]. Of the matrices it reads only the expansion.
+void attend(const LatentAttentionOp& op, const SequenceStep& sequence, int row, int position) {
+  const LatentShape& shape = op.shape;
+  const auto latent_at = [&](int at) {
+    return cached(shape.kv(), op.cache, sequence, at, shape.cached_dim());
+  };
+  const auto rotary_part = [&](const float* part) {
+    return rotated({part, part + shape.rotary_dim}, op.rotary, row, shape.interleaved);
+  };
+
+  const float* input = op.latents.row(row);
+  std::ranges::copy(normalized({input, input + shape.latent_dim}, op.latent_norm), latent_at(position));
+  std::ranges::copy(rotary_part(input + shape.latent_dim), latent_at(position) + shape.latent_dim);
+  for (int head = 0; head < shape.heads; ++head) {
+    const auto weights = [&](int i) { return row_of(op.expansion, head * shape.expanded_dim() + i); };
+    const float* query = op.queries.row(row) + head * shape.query_dim();
+    Vector q(shape.latent_dim);
+    for (int i = 0; i < shape.plain_dim; ++i) {
+      for (int j = 0; j < shape.latent_dim; ++j) q[j] += static_cast<double>(query[i]) * weights(i)[j];
+    }
+    std::ranges::copy(rotary_part(query + shape.plain_dim), std::back_inserter(q));
+    const Vector mean = weighted_mean(
+        position, shape.latent_dim, [&](int at) { return op.scale * dot(q, latent_at(at)); }, latent_at);
+    for (int i = 0; i < shape.value_dim; ++i)
+      op.output.row(row)[head * shape.value_dim + i] =
+          static_cast<float>(dot(mean, weights(shape.plain_dim + i)));
   }
 }
 

@@ -14,6 +14,7 @@ Vector convolve(ConvolutionShape shape, ConvolutionWeights weights, const float*
 
 // Each of these does one row of its operation.
 void mix_experts(const ExpertsOp& op, int row);
+void attend(const LatentAttentionOp& op, const SequenceStep& sequence, int row, int position);
 void attend(const AttentionOp& op, const SequenceStep& sequence, int row, int position);
 void advance_delta_rule(const GatedDeltaOp& op, float* slot, int row);
 void advance_mamba2(const Mamba2Op& op, float* slot, int row);

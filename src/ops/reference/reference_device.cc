@@ -64,11 +64,8 @@ class ReferenceDevice final : public Device {
     for (int row = 0; row < op.input.count; ++row) reference::mix_experts(op, row);
   }
 
-  void attention(const AttentionOp& op) override {
-    for_each_token([&](const SequenceStep& sequence, int row, int position) {
-      reference::attend(op, sequence, row, position);
-    });
-  }
+  void attention(const AttentionOp& op) override { attend(op); }
+  void latent_attention(const LatentAttentionOp& op) override { attend(op); }
 
   void gated_delta(const GatedDeltaOp& op) override {
     advance_slots(op, op.shape.slot_bytes(), reference::advance_delta_rule);
@@ -100,6 +97,12 @@ class ReferenceDevice final : public Device {
     for (int row = 0; const SequenceStep& sequence : step_.sequences) {
       for (int i = 0; i < sequence.token_count; ++i) body(sequence, row++, sequence.first_position + i);
     }
+  }
+
+  void attend(const auto& op) const {
+    for_each_token([&](const SequenceStep& sequence, int row, int position) {
+      reference::attend(op, sequence, row, position);
+    });
   }
 
   template <class Op>

@@ -1,0 +1,78 @@
+#include "layers/latent_attention.h"
+
+namespace krait {
+namespace {
+
+Projection first_query_step(Inventory& inventory, const std::string& module,
+                            const LatentAttentionConfig& config) {
+  if (config.query_rank > 0) {
+    return {inventory,
+            {{module + ".q_a_proj", config.query_rank}},
+            config.hidden,
+            Scratch::kMixed,
+            {.bias = config.bias}};
+  }
+  return {inventory,
+          {{module + ".q_proj", config.shape.heads * config.shape.query_dim()}},
+          config.hidden,
+          Scratch::kProjected};
+}
+
+}  // namespace
+
+LatentAttention::LatentAttention(Inventory& inventory, const std::string& module,
+                                 const LatentAttentionConfig& config, std::optional<Rotary> rotary)
+    : shape_(config.shape),
+      scale_(config.scale),
+      query_(first_query_step(inventory, module, config)),
+      latent_(inventory, {{module + ".kv_a_proj_with_mqa", shape_.cached_dim()}}, config.hidden,
+              Scratch::kLatent, {.bias = config.bias}),
+      latent_norm_(inventory, module + ".kv_a_layernorm", shape_.latent_dim, config.latent_norm),
+      out_(inventory, {{module + ".o_proj", config.hidden}}, shape_.output_width(), Scratch::kResidual,
+           {.bias = config.bias}),
+      rotary_(rotary),
+      cache_(&inventory.kv_cache(module, shape_.kv())),
+      mixed_(&inventory.scratch(Scratch::kMixed, shape_.output_width())) {
+  if (config.query_rank > 0) {
+    query_norm_ = Norm(inventory, module + ".q_a_layernorm", config.query_rank, config.latent_norm);
+    query_up_ = Projection(inventory, {{module + ".q_b_proj", shape_.heads * shape_.query_dim()}},
+                           config.query_rank, Scratch::kProjected);
+  }
+
+  // One stored matrix is packed twice: whole to expand a prompt, and head by head for decoding.
+  const auto rows = [&](int first, int count, bool transposed, double use) {
+    const TensorPart part{module + ".kv_b_proj.weight",
+                          {shape_.heads * shape_.expanded_dim(), shape_.latent_dim},
+                          first,
+                          count,
+                          transposed};
+    return &inventory.matrix({part}, MatrixRole::kLatent, false, use);
+  };
+  expansion_ = rows(0, 0, false, 0);
+  for (int head = 0; head < shape_.heads; ++head)
+    key_absorbers_.push_back(rows(head * shape_.expanded_dim(), shape_.plain_dim, true, 1));
+  for (int head = 0; head < shape_.heads; ++head)
+    value_expanders_.push_back(
+        rows(head * shape_.expanded_dim() + shape_.plain_dim, shape_.value_dim, false, 1));
+}
+
+void LatentAttention::forward(Device& device, Rows input, const Norm& norm) const {
+  const LinearOp products[] = {query_.operation(input, norm), latent_.operation(input, norm)};
+  device.linears(products);
+  const Rows mixed = mixed_->rows(input.count, shape_.output_width());
+  device.latent_attention(
+      {.shape = shape_,
+       .queries = query_up_ ? query_up_->apply(device, products[0].output, query_norm_) : products[0].output,
+       .latents = products[1].output,
+       .latent_norm = latent_norm_.get(),
+       .rotary = rotary_ ? rotary_->table(input.count) : Rows{},
+       .scale = scale_,
+       .expansion = *expansion_,
+       .key_absorbers = key_absorbers_,
+       .value_expanders = value_expanders_,
+       .cache = cache_->get(),
+       .output = mixed});
+  out_.accumulate(device, mixed);
+}
+
+}  // namespace krait

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "layers/layer.h"
+#include "layers/projection.h"
+#include "layers/rotary.h"
+
+namespace krait {
+
+struct LatentAttentionConfig {
+  int hidden = 0;
+  LatentShape shape;
+  int query_rank = 0;  // 0 projects the queries in one step
+  bool bias = false;
+  NormStyle latent_norm;  // of both low-rank steps
+  float scale = 1;        // of the scores
+};
+
+// Multi-head latent attention over a paged cache. With no `rotary` the shared key is used as it is.
+class LatentAttention final : public Layer {
+ public:
+  LatentAttention(Inventory& inventory, const std::string& module, const LatentAttentionConfig& config,
+                  std::optional<Rotary> rotary);
+
+  void forward(Device& device, Rows input, const Norm& norm) const override;
+
+ private:
+  LatentShape shape_;
+  float scale_;
+  Projection query_;
+  Norm query_norm_;
+  std::optional<Projection> query_up_;
+  Projection latent_;
+  Norm latent_norm_;
+  const Matrix* expansion_;
+  std::vector<const Matrix*> key_absorbers_;
+  std::vector<const Matrix*> value_expanders_;
+  Projection out_;
+  std::optional<Rotary> rotary_;
+  const KvPool* cache_;
+  const Pool* mixed_;
+};
+
+}  // namespace krait
