@@ -53,7 +53,7 @@ MODELS: list[tuple[str, str, dict[str, Any]]] = [
         {"hybrid_override_pattern": "M*M-", "head_dim": 128, "chunk_size": 128},
     ),
     ("falcon_h1", "FalconH1ForCausalLM", {"head_dim": 128, "mamba_chunk_size": 128, "mamba_d_ssm": 1024}),
-    ("granitemoehybrid", "GraniteMoeHybridForCausalLM", {"layer_types": ["mamba", "attention"] * 2}),
+    ("granitemoehybrid", "GraniteMoeHybridForCausalLM", {"layer_types": ["mamba", "attention"] * 2, "mamba_n_heads": 128}),
     ("lfm2", "Lfm2ForCausalLM", {"layer_types": ["conv", "full_attention"] * 2}),
     (
         "kimi_linear",
@@ -108,6 +108,9 @@ FLAGS = [
     ("--pp-size", 0.7, "2"),
     ("--dp-size", 0.7, "2"),
     ("--enable-dp-attention", 0.3, ""),
+    ("--attn-dp-size", 0.3, "2"),
+    ("--enable-lmcache", 0.3, ""),
+    ("--disaggregation-decode-enable-radix-cache", 0.3, ""),
     ("--nnodes", 0.3, "2"),
     ("--context-length", 0.5, "4096 8k 4Ki"),
     ("--trust-remote-code", 0.5, ""),
@@ -156,7 +159,7 @@ def draw_flags(rng: random.Random, model: Path) -> Iterator[tuple[str, str | Non
             yield from (
                 (name, rng.choice(sizes.split())) for name, sizes in DRAFT_SHAPE if rng.random() < share
             )
-        if value in ("STANDALONE", "EAGLE3"):
+        if value in ("STANDALONE", "EAGLE3", "DFLASH") and rng.random() < 0.9:
             yield "--speculative-draft-model-path", str(model)
 
 

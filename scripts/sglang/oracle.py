@@ -66,7 +66,9 @@ class StubFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> Any:
-        return mock.MagicMock(__path__=[], __spec__=spec, __version__="99.0")
+        stub = mock.MagicMock(__path__=[], __spec__=spec, __version__="99.0")
+        stub.runtime.driver.active.get_current_target.return_value.backend = "cuda"  # Triton's own probe
+        return stub
 
     def exec_module(self, module: types.ModuleType) -> None:
         pass
@@ -80,9 +82,8 @@ def add_packages_option(parser: argparse.ArgumentParser) -> None:
 def install(folder: Path, *batches: Sequence[str]) -> None:
     if not folder.exists():
         for batch in batches:
-            subprocess.run(
-                [sys.executable, "-m", "pip", "install", "-q", "--target", folder, *batch], check=True
-            )
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"]
+            subprocess.run([*pip, "--target", str(folder), *batch], check=True)
     sys.path.insert(0, str(folder))
 
 
@@ -97,9 +98,10 @@ class Oracle:
         os.environ["HF_HUB_OFFLINE"] = "1"
         logging.disable(logging.CRITICAL)
         # These look for the stubbed packages, and must learn first that they are absent.
-        for name in ("torch._dynamo", "transformers.processing_utils", "xgrammar"):
+        for name in ("torch._dynamo", "torch.utils.flop_counter", "transformers.processing_utils", "xgrammar"):
             importlib.import_module(name)
         sys.meta_path.append(StubFinder())
+        vars(sys.modules["torch"])["compile"] = mock.MagicMock()
         vars(sys.modules["transformers"])["AutoImageProcessor"] = mock.MagicMock()  # needs torchvision
         self.server_args = importlib.import_module("sglang.srt.server_args").ServerArgs
         self.parser = argparse.ArgumentParser(prog="sglang serve", usage="")
@@ -161,5 +163,7 @@ def replace_probes(names: dict[str, Any], kind: str, hardware: Hardware) -> None
             names[name] = name == f"_is_{kind}"
         elif name == "get_device_memory_capacity":
             names[name] = lambda *_: hardware.memory_mib
+        elif name == "cpu_has_amx_support":
+            names[name] = lambda: kind == "cpu"
         elif type(value).__name__ == "_lru_cache_wrapper":
             value.cache_clear()

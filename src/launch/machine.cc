@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <vector>
 
 #include "launch/source_text.h"
@@ -73,7 +74,13 @@ Target this_machine() {
   if (std::optional<Target> gpu = nvidia_gpu()) return *gpu;
   std::error_code ignored;
   if (std::filesystem::exists("/dev/kfd", ignored)) return {"rocm", Platform::kRocm};
-  return parse_target("cpu");
+  Target cpu = parse_target("cpu");
+  std::ifstream processors("/proc/cpuinfo");
+  std::string line;
+  while (std::getline(processors, line) && !line.starts_with("flags")) {
+  }
+  cpu.has_amx = lists(line, "amx_tile");
+  return cpu;
 }
 
 std::optional<CudaBuild> installed_torch_cuda() {

@@ -29,6 +29,7 @@ struct Target {
   MajorMinor capability;
   int memory_gib = 0;              // 0 if not known
   MajorMinor cuda = kDefaultCuda;  // PyTorch's build, not the driver's or the toolkit's
+  bool has_amx = true;             // known only of this machine
 
   // "h100 with CUDA 12.8"
   std::string text() const;

@@ -9,8 +9,10 @@
 namespace krait::launch {
 namespace {
 
-// A guess within this many edits is applied. Three would turn "enable" into "disable".
-constexpr size_t kSureEdits = 2;
+// A guess is mentioned if it takes one edit for this many letters, and applied if for that many, up to two
+// edits: three would turn "enable" into "disable".
+constexpr size_t kLettersPerGuessedEdit = 4;
+constexpr size_t kLettersPerSureEdit = 8;
 
 struct Synonym {
   std::string_view written;
@@ -79,7 +81,7 @@ std::string meant_flag(std::string_view spelling, const Dialect& dialect, size_t
   if (const Flag* other = last_row_named(tidy)) {
     return usable(other->alias_of) ? std::string(other->alias_of) : "";
   }
-  return std::string(closest(tidy, dialect.names(), std::min(max_edits, tidy.size() / 4)));
+  return std::string(closest(tidy, dialect.names(), max_edits));
 }
 
 // The arguments that take the place of a faulty one.
@@ -105,7 +107,9 @@ std::vector<Argument> respell(const Argument& faulty, const Dialect& dialect) {
     default:
       return {};
   }
-  const std::string meant = meant_flag(faulty.spelling, dialect, kSureEdits);
+  const size_t sure_edits = std::clamp<size_t>(faulty.spelling.size() / kLettersPerSureEdit, 1, 2);
+  const std::string meant =
+      meant_flag(faulty.spelling, dialect, faulty.fault == Fault::kAmbiguousFlag ? 0 : sure_edits);
   const std::vector<std::string_view> words = split(meant);
   if (words.size() == 1) {
     fixed.spelling = meant;
@@ -146,7 +150,7 @@ std::string complain_of_flag(std::string_view spelling, const Dialect& dialect) 
                : fmt::format("{} no longer takes {}", dialect.program(), spelling);
   }
   if (spelling == "--enable-dp-attention") return text + "; write --attn-dp-size in place of --dp-size";
-  const std::string meant = meant_flag(spelling, dialect, spelling.size());
+  const std::string meant = meant_flag(spelling, dialect, spelling.size() / kLettersPerGuessedEdit);
   return meant.empty() ? text : fmt::format("{}; did you mean {}?", text, meant);
 }
 

@@ -68,6 +68,8 @@ constexpr std::array<SettingInfo, kSettingCount> kSettings = {{
     {kDecodeCp, "--dcp-size", "1", 65},
     {kPrefillCp, "--enable-prefill-context-parallel", "", 65},
     {kPrefillGraphs, "--cuda-graph-backend-prefill", "", 10},
+    {kNoDecodeGraphs, "--disable-decode-cuda-graph"},
+    {kNoGraphs, "--disable-cuda-graph"},
     {kFlashInferVariable, "SGLANG_IS_FLASHINFER_AVAILABLE", "true"},
     {kRaggedVerifyVariable, "SGLANG_RAGGED_VERIFY_MODE", "static"},
     {kSkipSoftmaxVariable, "SGLANG_SKIP_SOFTMAX_PREFILL_THRESHOLD_SCALE_FACTOR"},

@@ -68,6 +68,8 @@ enum class Setting : uint8_t {
   kDecodeCp,
   kPrefillCp,
   kPrefillGraphs,
+  kNoDecodeGraphs,
+  kNoGraphs,
   kFlashInferVariable,
   kRaggedVerifyVariable,
   kSkipSoftmaxVariable,

@@ -20,6 +20,8 @@ RuleFamily attention_rules() {
   const Condition cutedsl = any_attention_flag("cutedsl_mla");
   const Condition mha_prefill = is(kPrefillInUse, "trtllm_mha");
   const Condition mha_hardware = sm90() || sm100() || sm120();
+  const Condition unpaged_xpu =
+      either_phase("intel_xpu") && !given(kPageSize) && is(kStrategy, "no_buffer") && keeps_state_snapshots();
   const Condition mla_page = is(kPageSize, "32 64");
   const Condition skips_softmax =
       on_values("SGLANG_SKIP_SOFTMAX_PREFILL_THRESHOLD_SCALE_FACTOR is above 0", {kSkipSoftmaxVariable},
@@ -122,15 +124,28 @@ RuleFamily attention_rules() {
        .why = "FlashAttention 3 does not read fp8_e5m2."},
       page_rule("fa4-page-size",
                 sm100() && any_attention_flag("fa4") && !tree_drafts() && !latent_attention(), "128"),
+      {.id = "intel-backend-fallback",
+       .when = is(kAttention, "intel_amx") && is(kDevice, "cpu") &&
+               on_target("the processor lacks AMX", [](const Target& target) { return !target.has_amx; }),
+       .changes = {Change{kAttention, "torch_native"}},
+       .why = "intel_amx needs a processor with AMX."},
       {.id = "intel-xpu-mla-prefill",
        .versions = until(k0_5_19),
        .when = is(kPrefillInUse, "intel_xpu") && latent_attention(),
        .why = "intel_xpu has MLA kernels for decode only.",
        .fix = "Give it as --decode-attention-backend.",
        .says = "intel_xpu backend is only supported on decode"},
+      {.id = "intel-xpu-mla-no-buffer",
+       .versions = since(k1_0_1),
+       .when = unpaged_xpu && latent_attention(),
+       .why = "intel_xpu's MLA needs pages, which no_buffer cannot have.",
+       .fix = "Use the strategy extra_buffer, or --disable-radix-cache.",
+       .says = "has no page_size 1 path"},
+      page_rule("intel-xpu-page-size", in_versions(since(k1_0_1)) && unpaged_xpu, "1"),
       page_rule("intel-xpu-page-size",
-                (is(kDecodeInUse, "intel_xpu") ||
-                 (in_versions(since(k0_5_20)) && is(kPrefillInUse, "intel_xpu"))) &&
+                !(in_versions(since(k1_0_1)) && is(kPageSize, "1") && !latent_attention()) &&
+                    (is(kDecodeInUse, "intel_xpu") ||
+                     (in_versions(since(k0_5_20)) && is(kPrefillInUse, "intel_xpu"))) &&
                     !is(kPageSize, "64 128") && !(is(kPageSize, "16 32") && latent_attention()) &&
                     known_model(),
                 "128"),

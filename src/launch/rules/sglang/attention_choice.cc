@@ -63,7 +63,8 @@ RuleFamily attention_choice_rules() {
        .changes = {Change{kAttention, "fa3"}},
        .why = "This is the deterministic default."},
       {.id = "deterministic-attention-backend",
-       .when = given(kDeterministic) && is_other_than(kAttention, kDeterministicBackends),
+       .when = given(kDeterministic) && (is_other_than(kAttention, kDeterministicBackends) ||
+                                         (in_versions(until(k0_5_18)) && is(kAttention, "intel_xpu"))),
        .why = "This attention back end is not deterministic.",
        .fix = "Use fa3, flashinfer or triton.",
        .says = "supported for deterministic inference, but"},

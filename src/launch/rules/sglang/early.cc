@@ -6,7 +6,8 @@ namespace {
 Value default_chunk_size(const State& state) {
   const int memory = state.scenario.target.memory_gib;
   if (memory == 0) return number_value(4096);
-  return number_value(memory < 35 ? 2048 : memory < 60 ? 4096 : memory < 160 ? 8192 : 16384);
+  const int small = state.scenario.version < k0_5_20 ? 35 : 20;
+  return number_value(memory < small ? 2048 : memory < 60 ? 4096 : memory < 160 ? 8192 : 16384);
 }
 
 Rule rename_compressed(Setting setting) {
@@ -31,6 +32,21 @@ RuleFamily early_rules() {
       rename_compressed(kPrefillAttention),
       rename_compressed(kDecodeAttention),
       rename_compressed(kDraftAttention),
+      {.id = "tokenspeed-mla-renamed",
+       .versions = {k0_5_23, k0_5_23},
+       .when = is(kAttention, "tokenspeed_mla"),
+       .changes = {Change{kAttention, "cutedsl_mla"}, Change{kKvDtype, "fp8_e4m3"}},
+       .why = "cutedsl_mla with FP8 KV took the place of tokenspeed_mla."},
+      {.id = "tokenspeed-mla-renamed",
+       .versions = {k0_5_23, k0_5_23},
+       .when = is(kDecodeAttention, "tokenspeed_mla"),
+       .changes = {Change{kDecodeAttention, "cutedsl_mla"}, Change{kKvDtype, "fp8_e4m3"}},
+       .why = "cutedsl_mla with FP8 KV took the place of tokenspeed_mla."},
+      {.id = "tokenspeed-mla-renamed",
+       .versions = {k0_5_23, k0_5_23},
+       .when = is(kPrefillAttention, "tokenspeed_mla"),
+       .changes = {Change{kPrefillAttention, "trtllm_mla"}},
+       .why = "For prefill, trtllm_mla took the place of tokenspeed_mla."},
       {.id = "device-default",
        .when = !given(kDevice) && cpu(),
        .changes = {Change{kDevice, "cpu"}},
@@ -57,12 +73,13 @@ RuleFamily early_rules() {
       {.id = "device-attention-default",
        .when = is(kDevice, "cpu") && !given(kAttention),
        .changes = {Change{kAttention, "intel_amx"}},
-       .why = "This is the CPU's default. It becomes torch_native on a processor without AMX."},
+       .why = "This is the CPU's default."},
       {.id = "chunked-prefill-default",
        .when = !given(kChunkSize),
-       .changes = {Change{
-           kChunkSize, "2048 below 35 GiB, 4096 below 60 GiB or if not known, 8192 below 160 GiB, else 16384",
-           default_chunk_size}},
+       .changes = {Change{kChunkSize,
+                          "2048 below 20 GiB (35 before 0.5.20), 4096 below 60 GiB or if not known, 8192 "
+                          "below 160 GiB, else 16384",
+                          default_chunk_size}},
        .why = "The default goes by the device's memory."},
   };
   return {"early-defaults", "Early defaults",

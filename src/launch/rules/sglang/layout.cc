@@ -61,7 +61,7 @@ RuleFamily layout_rules() {
       {.id = "page-major-linear-prefill",
        .when = page_major && !is(kLinearPrefillInUse, "triton flashkda") &&
                !(is(kLinearPrefillInUse, "cutedsl helion") && latent_attention()) &&
-               !(in_versions(since(k0_5_20)) && is(kLinearPrefillInUse, "flashinfer")),
+               !(in_versions(since(k0_5_23)) && is(kLinearPrefillInUse, "flashinfer")),
        .why = "This linear-attention prefill kernel cannot read state in the page-major layout.",
        .fix = "Set --linear-attn-prefill-backend triton.",
        .says = "linear-attention PREFILL backend must be"},
@@ -104,6 +104,19 @@ RuleFamily layout_rules() {
        .why = "The unified pool takes chains of drafts from EAGLE, DSPARK or DFLASH; for EAGLE only on a "
               "hybrid model without a host cache.",
        .fix = "Drop either, or set --speculative-eagle-topk 1."},
+      {.id = "unified-memory-limits",
+       .versions = {k0_5_22, k0_5_23},
+       .when = unified && (eagle || algorithm("DFLASH")) &&
+               either_phase_other_than("triton fa3 flashinfer") &&
+               !(in_versions(since(k0_5_23)) && !either_phase_other_than("triton fa3 flashinfer trtllm_mha")),
+       .why = "With the unified pool, few attention back ends verify drafts.",
+       .fix = "Use triton, fa3 or flashinfer."},
+      {.id = "unified-memory-trtllm-mha-graphs",
+       .versions = {k0_5_22, k0_5_22},
+       .when = unified && is(kDecodeInUse, "trtllm_mha") && !given(kNoDecodeGraphs) && !given(kNoGraphs),
+       .why = "With the unified pool, trtllm_mha cannot replay decode graphs.",
+       .fix = "Use another back end for decode, or --disable-decode-cuda-graph.",
+       .says = "does not yet support decode cuda graphs with the trtllm_mha"},
   };
   return {"layout", "Cache tiers and memory layout",
           "The host tier of the prefix cache, the page-major layout and the unified memory pool.",

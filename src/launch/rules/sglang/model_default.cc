@@ -93,11 +93,19 @@ RuleFamily model_default_rules() {
        .when = given(kAlgorithm) && !given(kLinearVerify) && kimi,
        .changes = {Change{kLinearVerify, "nv_cutedsl"}},
        .why = "This is Kimi's default for verifying drafts."},
+      {.id = "nemotron-h-rejects-triton",
+       .versions = until(k0_5_18),
+       .when = is(kAttention, "triton") && nemotron_h(),
+       .why = "The Triton attention back end expects the first layer to be attention, which Nemotron-H's is "
+              "not.",
+       .fix = "Choose another attention back end, or leave the choice to SGLang.",
+       .says = "NemotronHForCausalLM does not support triton attention"},
       {.id = "lfm2-rejects-triton",
        .when = is(kAttention, "triton") && lfm2,
        .why = "The Triton attention back end expects the first layer to be attention, which LFM2's is not.",
        .fix = "Choose another attention back end, or leave the choice to SGLang.",
-       .says = "does not support triton attention backend"},
+       .says = "Lfm2ForCausalLM does not support triton attention|Lfm2MoeForCausalLM does not support triton "
+               "attention"},
   };
   return {"model-defaults", "Defaults by model",
           "Back ends that SGLang picks for a family of models, mostly on Blackwell. All need the model's "

@@ -45,14 +45,16 @@ RuleFamily speculation_rules() {
        .says = "standalone speculative decoding does not support dp attention"},
       {.id = "spec-dflash-requirements",
        .when =
-           dflash && (is(kDevice, "cpu") || dp_attention() || is_other_than(kPp, "1") ||
-                      !given(kDraftModel) || below(kDflashBlock, 1) ||
-                      on_values("the block size differs from the draft count", {kDflashBlock, kDraftTokens},
-                                [](const State& s) { return s[kDflashBlock] != s[kDraftTokens]; })),
+           dflash &&
+           (is(kDevice, "cpu") || (in_versions(until(k0_5_22)) && dp_attention()) ||
+            (is_other_than(kPp, "1") && !(in_versions(since(k1_0_1)) && is(kDisaggregation, "prefill"))) ||
+            !given(kDraftModel) || below(kDflashBlock, 1) ||
+            on_values("the block size differs from the draft count", {kDflashBlock, kDraftTokens},
+                      [](const State& s) { return s[kDflashBlock] != s[kDraftTokens]; })),
        .why = "DFLASH needs a GPU, a draft model and a block size equal to the draft count, and works with "
               "neither pipeline stages nor data-parallel attention.",
        .fix = "Give --speculative-draft-model-path, and only one of the two sizes.",
-       .says = "DFLASH speculative decoding |DFLASH requires "
+       .says = "DFLASH speculative decoding |DFLASH pipeline parallelism|DFLASH requires "
                "--speculative-dflash|--speculative-dflash-block-size are set but they differ"},
       {.id = "spec-dspark-requirements",
        .when =
@@ -64,6 +66,16 @@ RuleFamily speculation_rules() {
        .fix = "Give only one of the two sizes.",
        .says = "DSpark speculative decoding only supports CUDA|DSpark requires --speculative-dspark|DSpark "
                "speculative_num_draft_tokens must"},
+      {.id = "spec-dflash-one-step",
+       .versions = since(k1_0_1),
+       .when = dflash && (is_other_than(kSteps, "1") || is_other_than(kTopK, "1")),
+       .why = "DFLASH drafts one chain in one step.",
+       .fix = "Drop --speculative-num-steps and --speculative-eagle-topk.",
+       .says = "DFLASH only supports --speculative-"},
+      {.id = "spec-block-shape",
+       .when = dflash && !given(kDflashBlock) && !given(kDraftTokens),
+       .changes = {Change{kDraftTokens, "16"}},
+       .why = "This is DFLASH's block size, unless the draft model's config names another."},
       {.id = "spec-block-shape",
        .when = dflash || dspark,
        .changes = {Change{kSteps, "1"}, Change{kTopK, "1"}},
