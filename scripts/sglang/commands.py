@@ -53,7 +53,11 @@ MODELS: list[tuple[str, str, dict[str, Any]]] = [
         {"hybrid_override_pattern": "M*M-", "head_dim": 128, "chunk_size": 128},
     ),
     ("falcon_h1", "FalconH1ForCausalLM", {"head_dim": 128, "mamba_chunk_size": 128, "mamba_d_ssm": 1024}),
-    ("granitemoehybrid", "GraniteMoeHybridForCausalLM", {"layer_types": ["mamba", "attention"] * 2, "mamba_n_heads": 128}),
+    (
+        "granitemoehybrid",
+        "GraniteMoeHybridForCausalLM",
+        {"layer_types": ["mamba", "attention"] * 2, "mamba_n_heads": 128},
+    ),
     ("lfm2", "Lfm2ForCausalLM", {"layer_types": ["conv", "full_attention"] * 2}),
     (
         "kimi_linear",

@@ -22,27 +22,13 @@ from unittest import mock
 RELEASES = ["0.5.18", "0.5.19", "0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1"]
 
 # What the argument handling imports, besides the packages of environment-dev.yml.
-DEPENDENCIES = [
-    *(
-        "aiohttp",
-        "dill",
-        "einops",
-        "fastapi",
-        "meteorjson",
-        "msgspec",
-        "orjson",
-        "partial_json_parser",
-        "pillow",
-    ),
-    *("pybase64", "pyzmq", "requests", "sentencepiece", "setproctitle", "uvloop"),
-]
+DEPENDENCIES = """aiohttp dill einops fastapi jsonschema meteorjson msgspec orjson partial_json_parser pillow
+    pybase64 pyzmq requests sentencepiece setproctitle uvloop"""
 DEPENDENCIES_THAT_NEED_TORCH = ["apache-tvm-ffi", "xgrammar==0.2.9"]
 
 # Kernel packages and the like, which the argument handling imports and never calls.
-STUBBED = {
-    *("IPython", "aiter", "compressed_tensors", "cuda", "cutlass", "deep_gemm", "flashinfer", "gguf"),
-    *("sgl_kernel", "torchvision", "triton"),
-}
+STUBBED = """IPython aiter compressed_tensors cuda cutlass deep_gemm flashinfer gguf sgl_kernel torchvision
+    triton"""
 
 
 @dataclass(frozen=True)
@@ -61,7 +47,7 @@ class Verdict:
 
 class StubFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: object, target: object = None) -> Any:
-        if name.partition(".")[0] not in STUBBED:
+        if name.partition(".")[0] not in STUBBED.split():
             return None
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
@@ -92,13 +78,18 @@ class Oracle:
 
     def __init__(self, version: str, packages: Path) -> None:
         install(packages / f"sglang-{version}", ["--no-deps", f"sglang=={version}"])
-        install(packages / "dependencies", DEPENDENCIES, ["--no-deps", *DEPENDENCIES_THAT_NEED_TORCH])
+        install(packages / "dependencies", DEPENDENCIES.split(), ["--no-deps", *DEPENDENCIES_THAT_NEED_TORCH])
         pin = next(r for r in importlib.metadata.requires("sglang") or () if r.startswith("transformers=="))
         install(packages / pin.replace("==", "-"), [pin])
         os.environ["HF_HUB_OFFLINE"] = "1"
         logging.disable(logging.CRITICAL)
         # These look for the stubbed packages, and must learn first that they are absent.
-        for name in ("torch._dynamo", "torch.utils.flop_counter", "transformers.processing_utils", "xgrammar"):
+        for name in (
+            "torch._dynamo",
+            "torch.utils.flop_counter",
+            "transformers.processing_utils",
+            "xgrammar",
+        ):
             importlib.import_module(name)
         sys.meta_path.append(StubFinder())
         vars(sys.modules["torch"])["compile"] = mock.MagicMock()

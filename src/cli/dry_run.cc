@@ -16,7 +16,7 @@ void print_settings(const ServeOptions& options, const RunnerPlan& plan) {
   std::vector<GivenSetting> rest = options.given;
   std::erase_if(rest, [](const GivenSetting& given) { return given.flag == "--dry-run"; });
   const auto print = [](std::string_view flag, std::string_view value, std::string_view origin) {
-    fmt::print("  {:<32}{:<23} {}\n", flag, value, origin);
+    fmt::print("  {:<32}{:<22}  {}\n", flag, value, origin);
   };
   // The value in effect, and what was asked for if that reads otherwise.
   const auto resolved = [&](std::string_view flag, const auto& value, std::string origin) {

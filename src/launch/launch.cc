@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "launch/files/shell_reader.h"
 #include "launch/files/yaml_reader.h"
 #include "launch/flags/config_file.h"
@@ -62,6 +63,10 @@ std::vector<Launch> find_launches(const std::filesystem::path& file) {
   } else {
     ShellSource source{printable(file.string())};
     ShellReader(source, launches).read_script(text, 1, scope_of(process_environment()));
+  }
+  if (const size_t at = text.find(kNoBreakSpace); launches.empty() && at != std::string::npos) {
+    throw Error("{}:{}: a no-break space separates no words; type a plain one", printable(file.string()),
+                std::count(text.begin(), text.begin() + static_cast<ptrdiff_t>(at), '\n') + 1);
   }
   for (Launch& launch : launches) {
     launch.file = file.string();

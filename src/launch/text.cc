@@ -67,6 +67,15 @@ std::string join(std::span<const std::string> items, std::string_view last) {
   return join(std::vector<std::string_view>(items.begin(), items.end()), last);
 }
 
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
 std::string lower_case(std::string_view text) { return map_letters(text, std::tolower); }
 std::string upper_case(std::string_view text) { return map_letters(text, std::toupper); }
 
@@ -75,6 +84,7 @@ std::string printable(std::string_view text) {
   for (const unsigned char byte : text.substr(0, kMaxPrintedBytes)) {
     result += std::iscntrl(byte) ? fmt::format("\\x{:02x}", byte) : std::string(1, static_cast<char>(byte));
   }
+  result = replace_all(result, kNoBreakSpace, "<no-break space>");
   return text.size() > kMaxPrintedBytes ? result + "..." : result;
 }
 

@@ -8,6 +8,9 @@
 
 namespace krait::launch {
 
+// Looks like a space, and comes along when a command is copied from a web page.
+inline constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+
 // The pieces of `text` between separators, less the empty ones. Tables list their values this way.
 std::vector<std::string_view> split(std::string_view text, char separator = ' ');
 bool lists(std::string_view list, std::string_view word);
@@ -16,6 +19,7 @@ bool lists(std::string_view list, std::string_view word);
 std::string join(std::span<const std::string_view> items, std::string_view last);
 std::string join(std::span<const std::string> items, std::string_view last);
 
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 std::string lower_case(std::string_view text);
 std::string upper_case(std::string_view text);
 

@@ -15,11 +15,16 @@
 namespace krait::launch {
 namespace {
 
-// An editor that indents with tabs leaves a remainder of spaces, which tells how wide they are.
-std::string expand_indenting_tabs(std::string_view text) {
-  size_t width = 2;
-  if (text.find("\t  ") != std::string_view::npos) width = 4;
-  if (text.find("\t    ") != std::string_view::npos) width = 8;
+// How wide an indenting tab may be, the likeliest first. An editor leaves fewer spaces after a tab than it is
+// wide, and has no line of as many spaces unless a person mixed the two.
+std::vector<size_t> tab_widths(std::string_view text) {
+  const auto has = [&](std::string_view piece) { return text.find(piece) != std::string_view::npos; };
+  if (!has("\t")) return {0};
+  if (has("\t    ")) return {8, 4, 2};
+  return has("\t  ") || has("\n  ") ? std::vector<size_t>{4, 2, 8} : std::vector<size_t>{2, 4, 8};
+}
+
+std::string expand_indenting_tabs(std::string_view text, size_t width) {
   std::string expanded;
   bool indenting = true;
   for (const char letter : text) {
@@ -159,16 +164,20 @@ std::optional<bool> Yaml::boolean() const {
 }
 
 std::vector<Yaml> parse_yaml(std::string_view text, std::string_view source) {
-  std::istringstream stream(expand_indenting_tabs(text));
-  Builder builder(source);
-  try {
-    YAML::Parser parser(stream);
-    while (parser.HandleNextDocument(builder)) {
+  std::optional<YAML::Exception> first_error;
+  for (const size_t width : tab_widths(text)) {
+    std::istringstream stream(expand_indenting_tabs(text, width));
+    Builder builder(source);
+    try {
+      YAML::Parser parser(stream);
+      while (parser.HandleNextDocument(builder)) {
+      }
+      return builder.take();
+    } catch (const YAML::Exception& error) {
+      if (!first_error) first_error.emplace(error);
     }
-  } catch (const YAML::Exception& error) {
-    builder.fail(error.mark.line + 1, "not valid YAML: " + printable(error.msg));
   }
-  return builder.take();
+  Builder(source).fail(first_error->mark.line + 1, "not valid YAML: " + printable(first_error->msg));
 }
 
 }  // namespace krait::launch

@@ -104,15 +104,17 @@ Report check_for_krait(const Launch& launch) {
   Report report = start_report(launch);
   const Dialect dialect = krait_dialect();
   const Command command = parse_command(launch.arguments, dialect, launch.parsing);
-  Verdict& verdict = report.verdicts.emplace_back(
-      Verdict{.engine = "Krait " KRAIT_VERSION, .target = "cpu", .not_checked = command.not_checked});
+  Verdict& verdict = report.verdicts.emplace_back(Verdict{.engine = "Krait " KRAIT_VERSION,
+                                                          .target = "cpu",
+                                                          .not_checked = command.not_checked,
+                                                          .resolved = given_flags(command)});
   if (std::optional<Finding> error = command.error()) {
     verdict.errors.push_back(std::move(*error));
   } else {
     Review review = review_for_krait(command);
     for (Refusal& refusal : review.refusals) verdict.errors.push_back(std::move(refusal.finding));
     verdict.warnings = std::move(review.notices);
-    verdict.resolved = given_flags(command);
+
     for (const Argument* argument : command.deciding()) {
       if (std::ranges::all_of(argument->values, &Word::known)) continue;
       verdict.not_checked.push_back({"unset-variable",

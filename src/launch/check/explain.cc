@@ -97,7 +97,7 @@ std::string outcome_of(const Rule& rule) {
   return join(changes, "and");
 }
 
-bool starts_with_error(const Verdict& verdict, std::string_view id, bool as_first) {
+bool gives_error(const Verdict& verdict, std::string_view id, bool as_first) {
   const std::vector<Finding>& findings = verdict.errors.empty() ? verdict.load_failures : verdict.errors;
   const auto found = std::ranges::find(findings, id, &Finding::id);
   return found != findings.end() && (!as_first || found == findings.begin());
@@ -145,7 +145,7 @@ Report check_where_it_fails(const Launch& launch, std::string_view id, std::stri
         for (const Target& target : named_targets()) {
           const Report report =
               check_for_sglang(launch, {{target}, build, version, options.find_config, false});
-          if (starts_with_error(report.verdicts[0], id, as_first)) narrowed.targets.push_back(target);
+          if (gives_error(report.verdicts[0], id, as_first)) narrowed.targets.push_back(target);
         }
         // A command with this error on an NVIDIA GPU is hardly meant for anything else.
         if (!narrowed.targets.empty() && narrowed.targets[0].platform == Platform::kCuda) {

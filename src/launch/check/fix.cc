@@ -16,6 +16,14 @@ namespace {
 // A repair for one version may need another for the next.
 constexpr int kMaxRepairRounds = 6;
 
+// Flags that take the place of a base flag in one phase.
+constexpr std::pair<Subject, std::string_view> kPhaseFlags[] = {
+    {{Setting::kLinearDecode, Setting::kLinear}, "decode"},
+    {{Setting::kLinearPrefill, Setting::kLinear}, "prefill"},
+    {{Setting::kDecodeAttention, Setting::kAttention}, "decode"},
+    {{Setting::kPrefillAttention, Setting::kAttention}, "prefill"},
+};
+
 // The command, parsed for the last of `dialects`, once all of them take it.
 std::optional<Command> repair_for_all(const Launch& launch, std::span<const Dialect> dialects,
                                       std::vector<Edit>& edits) {
@@ -42,14 +50,13 @@ std::string masked_prefix(std::span<const Word> prefix) {
   for (const Word& word : prefix) {
     const size_t equals = word.text.find('=', word.text.starts_with("--env=") ? 6 : 0);
     const std::string name = word.text.substr(0, equals);
-    if (equals == std::string::npos || shell_quote(name) != name || name.find('=') != std::string::npos) {
-      const bool hides = equals != std::string::npos && names_secret(name) && word.known();
-      text += (hides ? shell_quote(name + "=" + std::string(kMask)) : shell_quote(word)) + " ";
-    } else {
+    if (equals != std::string::npos && names_secret(name) && word.known()) {
+      text += fmt::format("{}={} ", shell_quote(name), kMask);
+    } else if (equals != std::string::npos && equals == word.text.find('=') && shell_quote(name) == name) {
       // An assignment is one only while its name is not quoted.
-      const Word value = after_equals(word);
-      text += fmt::format("{}={} ", name,
-                          names_secret(name) && value.known() ? std::string(kMask) : shell_quote(value));
+      text += fmt::format("{}={} ", name, shell_quote(after_equals(word)));
+    } else {
+      text += shell_quote(word) + " ";
     }
   }
   return text;
@@ -69,18 +76,17 @@ std::string shown(Setting setting, const Value& value) {
 std::string given_up(Setting setting, const Values& given) {
   const Value& before = given[index_of(setting)];
   if (before.is_set()) return shown(setting, before);
-  const auto [phase, base] = setting == Setting::kLinearDecode      ? std::pair("decode", Setting::kLinear)
-                             : setting == Setting::kLinearPrefill   ? std::pair("prefill", Setting::kLinear)
-                             : setting == Setting::kDecodeAttention ? std::pair("decode", Setting::kAttention)
-                             : setting == Setting::kPrefillAttention
-                                 ? std::pair("prefill", Setting::kAttention)
-                                 : std::pair("", setting);
-  if (!given[index_of(base)].is_set()) return std::string(info_of(setting).adding_gives_up);
-  return fmt::format("{} for {}", shown(base, given[index_of(base)]), phase);
+  for (const auto& [subject, phase] : kPhaseFlags) {
+    const Value& base = given[index_of(subject.base)];
+    if (subject.own == setting && base.is_set())
+      return fmt::format("{} for {}", shown(subject.base, base), phase);
+  }
+  return std::string(info_of(setting).adding_gives_up);
 }
 
-// The same GPU with a newer CUDA build, and other GPUs, on which `values` pass.
-std::vector<std::string> targets_that_pass(const Values& values, const Scenario& scenario) {
+// The same GPU with a newer CUDA build, and other GPUs, on which `kept` passes.
+std::vector<std::string> targets_that_pass(const Values& kept, const Values& fixed,
+                                           const Scenario& scenario) {
   std::vector<Target> targets;
   const bool is_old = scenario.target.platform == Platform::kCuda && scenario.target.cuda < kDefaultCuda;
   if (is_old) targets.emplace_back(scenario.target).cuda = kDefaultCuda;
@@ -90,19 +96,29 @@ std::vector<std::string> targets_that_pass(const Values& values, const Scenario&
   std::vector<std::pair<int, std::string>> passing;
   for (Target& target : targets) {
     const Scenario other{target, scenario.version, scenario.model};
-    if (find_violations(values, other).count > 0) continue;
+    if (!passes(kept, other)) continue;
     target.cuda = scenario.target.cuda;
-    const bool needs_build = find_violations(values, {target, scenario.version, scenario.model}).count > 0;
-    passing.emplace_back(risk_on_typical_models(values, other),
-                         needs_build ? other.target.text() : target.name);
+    const bool needs_build = !passes(kept, {target, scenario.version, scenario.model});
+    passing.emplace_back(ModelRisk(fixed, other).of(kept), needs_build ? other.target.text() : target.name);
   }
   // Leaves out a GPU that passes only because the model is not known.
-  const int risk_here = risk_on_typical_models(values, scenario);
   std::vector<std::string> names;
-  for (auto& [risk, name] : passing) {
-    if (risk <= std::max(risk_here, std::ranges::min(passing).first)) names.push_back(std::move(name));
+  for (const auto& [risk, name] : passing) {
+    if (risk == std::ranges::min_element(passing)->first) names.push_back(name);
   }
   return names;
+}
+
+std::vector<std::string> silent_risks(const Values& values, std::span<const Scenario> scenarios) {
+  std::vector<std::string> risks;
+  for (const Scenario& scenario : scenarios) {
+    for (const Event& event : resolve(values, scenario).events) {
+      const bool warns = event.truth.holds == true && event.rule->outcome == Outcome::kWarns;
+      if (warns && std::ranges::find(risks, event.rule->why) == risks.end())
+        risks.emplace_back(event.rule->why);
+    }
+  }
+  return risks;
 }
 
 void apply_edit(Setting setting, const Values& given, const Values& fixed, Command& command, Fix& fix) {
@@ -120,7 +136,7 @@ void apply_edit(Setting setting, const Values& given, const Values& fixed, Comma
     text = before.is_set() ? fmt::format("change {} to {}", shown(setting, before), describe(setting, after))
                            : "add " + shown(setting, after);
   }
-  fix.edits.push_back({text + place, given_up(setting, given)});
+  fix.edits.push_back({text + place, means_the_same(before, after) ? "" : given_up(setting, given)});
   if (after.text == "flashinfer" && fix.packages.empty()) fix.packages.emplace_back("flashinfer-python");
 }
 
@@ -148,12 +164,14 @@ std::optional<Fix> fix_for_sglang(const Launch& launch, std::span<const Scenario
     if (fix.edits.back().gives_up.empty()) continue;
     Values kept = *fixed;
     kept[i] = given[i];
-    const auto refuses = [&](const Scenario& scenario) { return find_violations(kept, scenario).count > 0; };
+    const auto refuses = [&](const Scenario& scenario) { return !passes(kept, scenario); };
     const std::vector<std::string> targets =
-        targets_that_pass(kept, *std::ranges::find_if(scenarios, refuses));
+        targets_that_pass(kept, *fixed, *std::ranges::find_if(scenarios, refuses));
     if (targets.empty()) continue;
-    fix.elsewhere.push_back(fmt::format("{} can stay on {}", fix.edits.back().gives_up, join(targets, "or")));
+    fix.elsewhere.push_back(
+        fmt::format("To keep {}, use {}", fix.edits.back().gives_up, join(targets, "or")));
   }
+  fix.warnings = silent_risks(*fixed, scenarios);
   const bool starts_krait = launch.prefix.size() > 1 && launch.prefix.end()[-2].text.ends_with("krait");
   finish(command, launch.prefix.empty() || starts_krait ? "sglang serve " : masked_prefix(launch.prefix),
          fix);

@@ -33,6 +33,7 @@ struct Fix {
   std::string command;  // to paste, with secrets masked
   std::vector<Edit> edits;
   std::vector<std::string> packages;
+  std::vector<std::string> warnings;   // about the fixed command
   std::vector<std::string> elsewhere;  // hardware or builds that keep what an edit gives up
 };
 

@@ -70,11 +70,9 @@ Json to_json(const Report& report) {
       edits.push_back(edit.text);
       if (!edit.gives_up.empty()) given_up.push_back(edit.gives_up);
     }
-    result["fix"] = {{"command", fix->command},
-                     {"edits", edits},
-                     {"gives_up", given_up},
-                     {"elsewhere", fix->elsewhere},
-                     {"packages", fix->packages}};
+    result["fix"] = {{"command", fix->command},   {"edits", edits},
+                     {"gives_up", given_up},      {"elsewhere", fix->elsewhere},
+                     {"packages", fix->packages}, {"warnings", fix->warnings}};
   }
   result.update({{"sources", report.sources}, {"notes", report.notes}});
   if (!report.file.empty()) result.update({{"file", report.file}, {"line", report.line}});

@@ -71,6 +71,7 @@ std::string fix_section(const Fix& fix) {
   text +=
       wrap(given_up.empty() ? "Nothing is given up." : fmt::format("Gives up {}.", join(given_up, "and")), 2);
   for (const std::string& line : fix.elsewhere) text += wrap(line + ".", 2);
+  for (const std::string& warning : fix.warnings) text += wrap("Beware: " + warning, 2, 4);
   if (!fix.packages.empty()) text += wrap(fmt::format("Needs the package {}.", join(fix.packages, "and")), 2);
   if (fix.command.find(kMask) != std::string::npos)
     text += fmt::format("  Put your own value in place of {}.\n", kMask);

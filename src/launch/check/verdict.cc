@@ -34,7 +34,7 @@ Finding finding_of(const Event& event, const Values& given) {
     if (!info_of(setting).is_variable()) finding.flags.emplace_back(name);
     const bool by_sglang = value.is_set() && value != given[index_of(setting)];
     seen.push_back(
-        fmt::format("{} is {}{}", name, describe(setting, value), by_sglang ? " (by SGLang's choice)" : ""));
+        fmt::format("{} is {}{}", name, describe(setting, value), by_sglang ? " (SGLang's choice)" : ""));
   });
   if (!seen.empty()) finding.message += fmt::format(" Here {}.", join(seen, "and"));
   return finding;
@@ -144,7 +144,8 @@ Verdict judge(const Command& command, const Environment& environment, const Scen
   Verdict verdict{.engine = Dialect(scenario.version).program(),
                   .target = scenario.target.text(),
                   .warnings = command.warnings,
-                  .not_checked = command.not_checked};
+                  .not_checked = command.not_checked,
+                  .resolved = given_flags(command)};
   if (std::optional<Finding> error = command.error()) {
     verdict.errors.push_back(std::move(*error));
     return verdict;
@@ -165,7 +166,6 @@ Verdict judge(const Command& command, const Environment& environment, const Scen
     }
   }
   if (scenario.model == nullptr) try_typical_models(given, scenario, verdict);
-  verdict.resolved = given_flags(command);
   note_resolved(resolution.values, verdict);
   return verdict;
 }

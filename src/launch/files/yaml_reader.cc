@@ -12,15 +12,6 @@
 namespace krait::launch {
 namespace {
 
-std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return result.append(text);
-}
-
 class YamlReader {
  public:
   explicit YamlReader(const std::filesystem::path& file) : file_(file), source_{printable(file.string())} {}

@@ -38,8 +38,7 @@ Finding finding_of(const Argument& argument) {
 
 std::vector<Word> words_of(const Argument& argument, bool masked) {
   std::vector<Word> words = argument.values;
-  // The value of a flag that is not understood may be a secret as well.
-  if (masked && (names_secret(argument.name()) || (!argument.flag && !argument.spelling.empty()))) {
+  if (masked && names_secret(argument.name())) {
     for (Word& word : words) {
       if (word.known()) word.text = kMask;
     }

@@ -164,6 +164,10 @@ Condition in_versions(Versions versions) {
               [=](const State& state) { return Truth{versions.contains(state.scenario.version)}; });
 }
 
+Condition worded(std::string_view text, Condition condition) {
+  return leaf(std::string(text), [=](const State& state) { return condition.evaluate(state); });
+}
+
 Condition on_target(std::string_view text, bool (*test)(const Target&)) {
   return leaf(std::string(text), [=](const State& state) { return Truth{test(state.scenario.target)}; });
 }

@@ -76,6 +76,7 @@ Condition below(Setting setting, int64_t bound);
 Condition in_versions(Versions versions);
 
 // In `text`, [a|b] reads a in the condition and b in its negation.
+Condition worded(std::string_view text, Condition condition);
 Condition on_target(std::string_view text, bool (*test)(const Target&));
 Condition on_model(std::string_view text, bool (*test)(const ModelFacts&));
 Condition architecture(std::string_view text, std::string_view names);

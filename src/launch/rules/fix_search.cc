@@ -22,13 +22,18 @@ constexpr int kFindingBudget = 40000;
 // Of two fixes that pass, the one that real models are less likely to refuse wins.
 constexpr int kRiskCost = 5;
 
+// For the order in which edits are tried: the cost of each rule left, and of one that still holds.
+constexpr int kTypicalCost = 15;
+constexpr int kStuckCost = 100;
+
 // Every page size that a back end asks for divides this.
 constexpr int64_t kWholePages = 128;
 
 // Branch and bound. Each step takes the first rule that refuses, and tries every edit to one of its causes.
 class Search {
  public:
-  Search(const Values& given, std::span<const Scenario> scenarios) : given_(given), scenarios_(scenarios) {}
+  Search(const Values& given, std::span<const Scenario> scenarios)
+      : given_(given), scenarios_(scenarios), risk_(given, scenarios.front()) {}
 
   std::optional<Values> run() {
     extend(given_, 0);
@@ -50,7 +55,8 @@ class Search {
 
   std::pair<const Scenario*, Violations> first_refusal(const Values& values) {
     for (const Scenario& scenario : scenarios_) {
-      if (const Violations found = violations(values, scenario); found.count > 0) return {&scenario, found};
+      if (Violations found = violations(values, scenario); !found.rules.empty())
+        return {&scenario, std::move(found)};
     }
     return {};
   }
@@ -58,6 +64,7 @@ class Search {
   int cost_of(Setting setting, const Value& value) const {
     const SettingInfo& info = info_of(setting);
     if (!given_[index_of(setting)].is_set()) return info.add_cost;
+    if (means_the_same(given_[index_of(setting)], value)) return 1;
     // Where the default is a choice that SGLang makes for the target, it is the better guess.
     const bool defers = setting == kAttention || setting == kPrefillAttention || setting == kDecodeAttention;
     return info.change_cost + (value.is_set() == defers ? 1 : 0);
@@ -98,10 +105,12 @@ class Search {
         const Violations left = violations(values, scenario);
         values[i] = given_[i];
         // A rule may hold on several grounds, so taking one away is progress even if it still holds.
-        const bool stuck = left.first == refusal.first;
+        const bool stuck = !left.rules.empty() && left.rules[0] == refusal.rules[0];
         if (stuck && !given_[i].is_set()) continue;
         if (stuck && value.is_set() && left.causes[i]) continue;
-        result.push_back({total + 15 * left.count + (stuck ? 100 : 0), total, setting, value});
+        result.push_back(
+            {total + kTypicalCost * static_cast<int>(left.rules.size()) + (stuck ? kStuckCost : 0), total,
+             setting, value});
       }
     }
     std::ranges::stable_sort(result, {}, &Step::rank);
@@ -145,7 +154,7 @@ class Search {
 
   void accept(Values values) {
     prune(values);
-    int score = kRiskCost * risk_on_typical_models(values, scenarios_.front());
+    int score = kRiskCost * risk_.of(values);
     spent_ += static_cast<int>(typical_models().size());
     for (size_t i = 0; i < kSettingCount; ++i) {
       if (values[i] != given_[i]) score += cost_of(static_cast<Setting>(i), values[i]);
@@ -159,6 +168,7 @@ class Search {
 
   const Values& given_;
   std::span<const Scenario> scenarios_;
+  ModelRisk risk_;
   std::set<Key> visited_;
   std::optional<Values> best_;
   int best_score_ = std::numeric_limits<int>::max();
@@ -171,11 +181,27 @@ std::optional<Values> search_fix(const Values& given, std::span<const Scenario> 
   return Search(given, scenarios).run();
 }
 
-int risk_on_typical_models(const Values& given, const Scenario& scenario) {
-  if (scenario.model != nullptr) return 0;
-  int risk = 0;
+bool means_the_same(const Value& a, const Value& b) {
+  return lists("bf16 bfloat16", a.text) && lists("bf16 bfloat16", b.text);
+}
+
+ModelRisk::ModelRisk(const Values& given, const Scenario& scenario) {
+  if (scenario.model != nullptr) return;
+  const std::vector<const Rule*> for_any_model = find_violations(given, scenario).rules;
   for (const ModelFacts& model : typical_models()) {
-    risk += find_violations(given, {scenario.target, scenario.version, &model}).count;
+    const Scenario typical{scenario.target, scenario.version, &model};
+    std::vector<const Rule*> rules = find_violations(given, typical).rules;
+    for (const Rule* rule : for_any_model) std::erase(rules, rule);
+    excused_.emplace_back(typical, std::move(rules));
+  }
+}
+
+int ModelRisk::of(const Values& edited) const {
+  int risk = 0;
+  for (const auto& [scenario, excused] : excused_) {
+    for (const Rule* rule : find_violations(edited, scenario).rules) {
+      if (std::ranges::find(excused, rule) == excused.end()) ++risk;
+    }
   }
   return risk;
 }

@@ -2,8 +2,10 @@
 
 #include <optional>
 #include <span>
+#include <utility>
+#include <vector>
 
-#include "launch/rules/condition.h"
+#include "launch/rules/rule.h"
 
 namespace krait::launch {
 
@@ -11,7 +13,19 @@ namespace krait::launch {
 // in it can be dropped. Costs are in the table of settings.
 std::optional<Values> search_fix(const Values& given, std::span<const Scenario> scenarios);
 
-// How often the typical models are refused in `scenario`. Zero if it has a model of its own.
-int risk_on_typical_models(const Values& given, const Scenario& scenario);
+// Whether two values of a setting are two spellings of one thing.
+bool means_the_same(const Value& a, const Value& b);
+
+// Where the model is not known: how much an edit to `given` exposes the typical models to refusal.
+class ModelRisk {
+ public:
+  ModelRisk(const Values& given, const Scenario& scenario);
+
+  // Counts refusals, but not those that `given` itself gets only for that model.
+  int of(const Values& edited) const;
+
+ private:
+  std::vector<std::pair<Scenario, std::vector<const Rule*>>> excused_;
+};
 
 }  // namespace krait::launch

@@ -74,11 +74,14 @@ Violations find_violations(const Values& given, const Scenario& scenario) {
   Violations violations;
   run(given, scenario, [&](const Rule& rule, const Truth& truth, const State&) {
     if (!truth.holds || rule.outcome == Outcome::kChanges || rule.outcome == Outcome::kWarns) return;
-    if (violations.count++ > 0) return;
-    violations.first = &rule;
-    violations.causes = truth.causes;
+    if (violations.rules.empty()) violations.causes = truth.causes;
+    violations.rules.push_back(&rule);
   });
   return violations;
+}
+
+bool passes(const Values& given, const Scenario& scenario) {
+  return find_violations(given, scenario).rules.empty();
 }
 
 }  // namespace krait::launch

@@ -25,11 +25,11 @@ Resolution resolve(const Values& given, const Scenario& scenario);
 
 // The rules that refuse a launch, at start or at load.
 struct Violations {
-  int count = 0;
-  const Rule* first = nullptr;
-  SettingSet causes;  // of the first
+  std::vector<const Rule*> rules;  // in SGLang's order
+  SettingSet causes;               // of the first
 };
 
 Violations find_violations(const Values& given, const Scenario& scenario);
+bool passes(const Values& given, const Scenario& scenario);
 
 }  // namespace krait::launch

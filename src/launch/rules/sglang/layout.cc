@@ -93,14 +93,8 @@ RuleFamily layout_rules() {
        .fix = "Drop either."},
       {.id = "unified-memory-limits",
        .versions = since(k0_5_22),
-       .when =
-           unified &&
-           ((given(kAlgorithm) && !algorithm("EAGLE EAGLE3 DSPARK DFLASH")) || is_other_than(kTopK, "1") ||
-            (eagle && (given(kHierarchicalCache) || on_model("the model has no recurrent state",
-                                                             [](const ModelFacts& m) {
-                                                               return m.recurrence == Recurrence::kNone &&
-                                                                      !m.architecture.starts_with("Lfm2");
-                                                             })))),
+       .when = unified && ((given(kAlgorithm) && !algorithm("EAGLE EAGLE3 DSPARK DFLASH")) ||
+                           is_other_than(kTopK, "1") || (eagle && (given(kHierarchicalCache) || !hybrid()))),
        .why = "The unified pool takes chains of drafts from EAGLE, DSPARK or DFLASH; for EAGLE only on a "
               "hybrid model without a host cache.",
        .fix = "Drop either, or set --speculative-eagle-topk 1."},

@@ -11,7 +11,10 @@ Condition state_is_bfloat16() {
         return state.scenario.model != nullptr && state.scenario.model->state_dtype == "bfloat16";
       });
   const Condition implied = is(kStateDtypeVariable, "bfloat16") || (!given(kStateDtypeVariable) && in_config);
-  return is(kStateDtype, "bfloat16") || (in_versions(since(k1_0_1)) && !given(kStateDtype) && implied);
+  return worded(
+      "--mamba-ssm-dtype [is|is not] bfloat16 (from 1.0.1 on, SGLANG_MAMBA_SSM_DTYPE or the model's config "
+      "stands in for an unset flag)",
+      is(kStateDtype, "bfloat16") || (in_versions(since(k1_0_1)) && !given(kStateDtype) && implied));
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "launch/rules/sglang/vocabulary.h"
 
 namespace krait::launch::sglang {

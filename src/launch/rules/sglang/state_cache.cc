@@ -33,7 +33,7 @@ RuleFamily state_cache_rules() {
        .why = "Without extra buffers SGLang also turns overlap scheduling off."},
       {.id = "extra-buffer-needs-state",
        .versions = since(k0_5_21),
-       .when = extra_buffers() && !cached,
+       .when = extra_buffers() && !hybrid(),
        .why = "Extra buffers hold recurrent state, and this model has none.",
        .fix = "Drop --mamba-radix-cache-strategy.",
        .says = "needs mamba state, got"},

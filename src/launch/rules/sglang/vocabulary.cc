@@ -80,8 +80,8 @@ Condition nemotron_h() {
                       "NemotronH_Nano_Omni_Reasoning_V3");
 }
 
-Condition keeps_state_snapshots() {
-  const Condition hybrid = on_model("the model [is|is not] a hybrid", [](const ModelFacts& model) {
+Condition hybrid() {
+  return on_model("the model [is|is not] a hybrid", [](const ModelFacts& model) {
     for (const std::string_view family :
          {"BailingMoeV2_5", "BailingMoeV3", "Glm5Next", "InternS2", "Jet", "Lfm2For", "Lfm2Moe", "Lfm3",
           "MiniCPMV4_6", "MiniCPMV4_7", "Zaya"}) {
@@ -89,8 +89,9 @@ Condition keeps_state_snapshots() {
     }
     return model.recurrence != Recurrence::kNone && !model.architecture.starts_with("Mamba2");
   });
-  return !given(kNoRadixCache) && hybrid;
 }
+
+Condition keeps_state_snapshots() { return !given(kNoRadixCache) && hybrid(); }
 
 Condition no_attention_backend() {
   return !given(kAttention) && !given(kPrefillAttention) && !given(kDecodeAttention);

@@ -45,6 +45,7 @@ Condition gated_delta();
 Condition kimi_delta();
 Condition mamba2();
 Condition nemotron_h();
+Condition hybrid();
 Condition keeps_state_snapshots();
 
 // The flags.
