@@ -31,7 +31,7 @@ struct ProductPlan {
   int spacing = 0;     // tasks in a block, and the distance between a task's two panels
   int first_tile = 0;  // counted over all the products
   int first_task = 0;
-  size_t first_input = 0;
+  size_t first_input = 0;  // in bytes
 };
 
 // What the kernels share.

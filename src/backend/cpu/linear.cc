@@ -80,8 +80,11 @@ class Product {
  public:
   using InputGroup = Format::InputGroup;
 
-  Product(const ProductPlan& plan, InputGroup* all_inputs)
-      : plan_(plan), op_(*plan.op), layout_(op_.weights.shape), inputs_(all_inputs + plan.first_input) {}
+  Product(const ProductPlan& plan, std::byte* all_inputs)
+      : plan_(plan),
+        op_(*plan.op),
+        layout_(op_.weights.shape),
+        inputs_(reinterpret_cast<InputGroup*>(all_inputs + plan.first_input)) {}
 
   void prepare(int tile, Workspace& workspace) const {
     const int padded = layout_.groups * kGroupSize;
@@ -183,45 +186,46 @@ class Product {
   InputGroup* inputs_;  // [tile][group][row]
 };
 
-template <class Format>
-void run_products(Context& context, std::span<const LinearOp> ops) {
+// Calls body(product, index within it) for one of all the products' tiles or tasks.
+template <class Body>
+void visit(std::span<const ProductPlan> plans, int ProductPlan::* first, int index, std::byte* inputs,
+           const Body& body) {
+  const ProductPlan& plan = std::ranges::upper_bound(plans, index, {}, first)[-1];
+  with_format(plan.op->weights.shape.format,
+              [&]<class Format>() HWY_ATTR { body(Product<Format>(plan, inputs), index - plan.*first); });
+}
+
+void run_linears(Context& context, std::span<const LinearOp> ops) {
   std::vector<ProductPlan>& plans = context.product_plans;
   plans.clear();
   ProductPlan next;
   for (const LinearOp& op : ops) {
+    size_t input_bytes = static_cast<size_t>(op.output.count) * ceil_div(op.input.width, kGroupSize);
+    with_format(op.weights.shape.format, [&]<class Format>() HWY_ATTR {
+      next.tiles = ceil_div(op.output.count, Format::kRows);
+      input_bytes *= sizeof(typename Format::InputGroup);
+    });
     next.op = &op;
-    next.tiles = ceil_div(op.output.count, Format::kRows);
     cut_into_tasks(next, ceil_div(4 * context.pool.size(), static_cast<int>(ops.size())));
     plans.push_back(next);
     next.first_tile += next.tiles;
     next.first_task += next.blocks * next.spacing;
-    next.first_input += static_cast<size_t>(op.output.count) * ceil_div(op.input.width, kGroupSize);
+    next.first_input += round_up(input_bytes, kCacheLine);
   }
-  auto* inputs = context.shared.get<typename Format::InputGroup>(next.first_input);
+  auto* inputs = context.shared.get<std::byte>(next.first_input);
 
-  context.pool.run(next.first_tile, [&](int tile, int thread) HWY_ATTR {
-    const ProductPlan& plan = std::ranges::upper_bound(plans, tile, {}, &ProductPlan::first_tile)[-1];
-    Product<Format>(plan, inputs).prepare(tile - plan.first_tile, context.own[thread]);
+  context.pool.run(next.first_tile, [&](int index, int thread) HWY_ATTR {
+    visit(plans, &ProductPlan::first_tile, index, inputs,
+          [&](const auto& product, int tile) HWY_ATTR { product.prepare(tile, context.own[thread]); });
   });
-  context.pool.run(next.first_task, [&](int task, int /*thread*/) HWY_ATTR {
-    const ProductPlan& plan = std::ranges::upper_bound(plans, task, {}, &ProductPlan::first_task)[-1];
-    Product<Format>(plan, inputs).multiply(task - plan.first_task);
+  context.pool.run(next.first_task, [&](int index, int /*thread*/) HWY_ATTR {
+    visit(plans, &ProductPlan::first_task, index, inputs,
+          [&](const auto& product, int task) HWY_ATTR { product.multiply(task); });
   });
-  if (ops[0].weights.shape.format != WeightFormat::kInt4Refined) return;
   for (const ProductPlan& plan : plans) {
-    context.pool.run(plan.op->output.count,
-                     [&](int row, int /*thread*/) HWY_ATTR { Product<Format>(plan, inputs).refine(row); });
-  }
-}
-
-// Neighbours of one format share their jobs.
-void run_linears(Context& context, std::span<const LinearOp> ops) {
-  while (!ops.empty()) {
-    const WeightFormat format = ops[0].weights.shape.format;
-    size_t count = 1;
-    while (count < ops.size() && ops[count].weights.shape.format == format) ++count;
-    with_format(format, [&]<class Format>() HWY_ATTR { run_products<Format>(context, ops.first(count)); });
-    ops = ops.subspan(count);
+    if (plan.op->weights.shape.format != WeightFormat::kInt4Refined) continue;
+    const Product<QuantizedFormat<Int4Block>> product(plan, inputs);
+    context.pool.run(plan.op->output.count, [&](int row, int /*thread*/) HWY_ATTR { product.refine(row); });
   }
 }
 
