@@ -89,6 +89,15 @@ std::vector<float> Config::floats(std::string_view key, const std::vector<float>
   return values;
 }
 
+void Config::require_flag(std::string_view key, bool only) const {
+  if (flag(key, only) != only) refuse(key, fmt::format("{} is not implemented", !only));
+}
+
+void Config::require_text(std::string_view key, const std::string& only) const {
+  if (const std::string value = text(key, only); value != only)
+    refuse(key, fmt::format("is {:?}; only {} is implemented for this family", value, only));
+}
+
 std::optional<Config> Config::section(std::string_view key) const {
   const Json* value = find(key);
   if (value == nullptr) return std::nullopt;

@@ -55,6 +55,10 @@ class Config {
   // The language model's part of a multimodal config, or else the whole.
   Config text_model() const { return section("text_config").value_or(*this); }
 
+  // Refuse an option that is there with any other value.
+  void require_flag(std::string_view key, bool only) const;
+  void require_text(std::string_view key, const std::string& only) const;
+
   // Throws "FILE: KEY complaint".
   [[noreturn]] void refuse(std::string_view key, std::string_view complaint) const;
 

@@ -82,12 +82,50 @@ MoeConfig read_moe(const ModelSpec& spec, const std::string& module, std::string
                 .routing = routing,
                 .router = module + ".gate",
                 .experts_module = module + ".experts"};
+  if (routing.sigmoid) moe.choice_bias = moe.router + ".e_score_correction_bias";
   for (const char* name : {".gate_up_proj", ".up_proj"}) {
     if (!spec.has_tensor(moe.experts_module + name)) continue;
     moe.fused_up = moe.experts_module + name;
     moe.fused_down = moe.experts_module + ".down_proj";
   }
   return moe;
+}
+
+void add_shared_experts(const Config& config, std::string_view key, int fallback, const std::string& module,
+                        MoeConfig& moe) {
+  const int count = config.count_or_zero(key, fallback, Config::kMaxSize / moe.intermediate);
+  if (count == 0) return;
+  moe.shared_module = module + ".shared_experts";
+  moe.shared = {moe.hidden, count * moe.intermediate};
+}
+
+// The second spellings are Kimi's.
+Routing read_sigmoid_routing(const Config& config, Routing defaults) {
+  return {.sigmoid = true,
+          .groups = config.count(config.either("n_group", "num_expert_group"), defaults.groups),
+          .kept_groups = config.count("topk_group", defaults.kept_groups),
+          .group_scorers = 2,
+          .normalized = config.flag(config.either("norm_topk_prob", "moe_renormalize"), true),
+          .scale = static_cast<float>(config.number("routed_scaling_factor", defaults.scale))};
+}
+
+std::vector<bool> read_sparse_layers(const Config& config, int dense_layers) {
+  const int layers = config.count("num_hidden_layers");
+  std::vector<bool> sparse;
+  if (!config.has("mlp_layer_types")) {
+    const int first = config.count_or_zero("first_k_dense_replace", dense_layers);
+    for (int i = 0; i < layers; ++i)
+      sparse.push_back(i >= first && i % config.count("moe_layer_freq", 1) == 0);
+    return sparse;
+  }
+  for (const std::string& type : config.texts("mlp_layer_types")) {
+    if (type != "dense" && type != "sparse")
+      config.refuse("mlp_layer_types", fmt::format("holds {:?}, which is not implemented", type));
+    sparse.push_back(type == "sparse");
+  }
+  if (std::ssize(sparse) != layers)
+    config.refuse("mlp_layer_types", fmt::format("has {} entries for {} layers", sparse.size(), layers));
+  return sparse;
 }
 
 std::unique_ptr<Layer> build_mlp(Inventory& inventory, const Config& config, const std::string& block,

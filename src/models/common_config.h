@@ -38,6 +38,16 @@ MoeConfig read_moe(const ModelSpec& spec, const std::string& module, std::string
                    Routing routing, std::string_view intermediate_key = "moe_intermediate_size",
                    std::string_view chosen_key = "num_experts_per_tok");
 
+// As many experts as `key` says, joined into one MLP that every token passes through.
+void add_shared_experts(const Config& config, std::string_view key, int fallback, const std::string& module,
+                        MoeConfig& moe);
+
+// DeepSeek-V3's router, which has a correction bias.
+Routing read_sigmoid_routing(const Config& config, Routing defaults = {});
+
+// Whether each layer has experts. By default all do after the first `dense_layers`.
+std::vector<bool> read_sparse_layers(const Config& config, int dense_layers);
+
 // Refuses any activation but silu.
 void require_silu(const Config& config, std::string_view key = "hidden_act");
 

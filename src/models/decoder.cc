@@ -12,9 +12,10 @@ Decoder::Decoder(Inventory& inventory, const ModelSpec& spec, const DecoderConfi
     : inventory_(&inventory),
       sizes_{.vocab = spec.config.size("vocab_size"),
              .hidden = spec.config.size("hidden_size"),
-             .context_length = config.rotary
-                                   ? config.rotary->context_length
-                                   : spec.config.size("max_position_embeddings", kContextOfPureRecurrences)},
+             .context_length = config.rotary ? config.rotary->context_length
+                                             : spec.config.size(spec.config.either("max_position_embeddings",
+                                                                                   "model_max_length"),
+                                                                kContextOfPureRecurrences)},
       names_(config.names),
       norm_style_(config.norm),
       embedding_scale_(config.embedding_scale),

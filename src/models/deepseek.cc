@@ -18,40 +18,11 @@ struct Variant {
   int shared_experts = 1;  // by default
 };
 
-void require_text(const Config& config, std::string_view key, const std::string& only) {
-  if (const std::string value = config.text(key, only); value != only)
-    config.refuse(key, fmt::format("is {:?}; only {} is implemented for this family", value, only));
-}
-
-std::vector<bool> read_sparse_layers(const Config& config, int dense_layers) {
-  const int layers = config.count("num_hidden_layers");
-  std::vector<bool> sparse;
-  if (!config.has("mlp_layer_types")) {
-    const int first = config.count_or_zero("first_k_dense_replace", dense_layers);
-    for (int i = 0; i < layers; ++i)
-      sparse.push_back(i >= first && i % config.count("moe_layer_freq", 1) == 0);
-    return sparse;
-  }
-  for (const std::string& type : config.texts("mlp_layer_types")) {
-    if (type != "dense" && type != "sparse")
-      config.refuse("mlp_layer_types", fmt::format("holds {:?}, which is not implemented", type));
-    sparse.push_back(type == "sparse");
-  }
-  if (std::ssize(sparse) != layers)
-    config.refuse("mlp_layer_types", fmt::format("has {} entries for {} layers", sparse.size(), layers));
-  return sparse;
-}
-
 std::unique_ptr<Layer> build_experts(const ModelSpec& spec, Inventory& inventory, const std::string& module,
                                      const Variant& variant) {
   MoeConfig moe = read_moe(spec, module, "n_routed_experts", variant.routing);
-  if (variant.routing.sigmoid) moe.choice_bias = moe.router + ".e_score_correction_bias";
-  const int most = Config::kMaxSize / moe.intermediate;
-  if (const int shared = spec.config.count_or_zero("n_shared_experts", variant.shared_experts, most);
-      shared > 0) {
-    moe.shared_module = module + ".shared_experts";
-    moe.shared = {moe.hidden, shared * moe.intermediate, variant.mlp_bias};
-  }
+  add_shared_experts(spec.config, "n_shared_experts", variant.shared_experts, module, moe);
+  moe.shared.bias = variant.mlp_bias;
   return std::make_unique<Moe>(inventory, moe);
 }
 
@@ -85,14 +56,9 @@ std::unique_ptr<Model> build(const ModelSpec& spec, Inventory& inventory, const 
 
 // `routing` holds the family's defaults.
 Variant read_sigmoid_variant(const Config& config, Routing routing, int dense_layers) {
-  require_text(config, "scoring_func", "sigmoid");
-  require_text(config, "topk_method", "noaux_tc");
-  return {.routing = {.sigmoid = true,
-                      .groups = config.count("n_group", routing.groups),
-                      .kept_groups = config.count("topk_group", routing.kept_groups),
-                      .group_scorers = 2,
-                      .normalized = config.flag("norm_topk_prob", true),
-                      .scale = static_cast<float>(config.number("routed_scaling_factor", routing.scale))},
+  config.require_text("scoring_func", "sigmoid");
+  config.require_text("topk_method", "noaux_tc");
+  return {.routing = read_sigmoid_routing(config, routing),
           .interleaved = config.flag("rope_interleave", true),
           .dense_layers = dense_layers};
 }
@@ -101,7 +67,7 @@ Variant read_sigmoid_variant(const Config& config, Routing routing, int dense_la
 
 std::unique_ptr<Model> build_deepseek_v2(const ModelSpec& spec, Inventory& inventory) {
   const Config& config = spec.config;
-  require_text(config, "scoring_func", "softmax");
+  config.require_text("scoring_func", "softmax");
   if (config.flag("norm_topk_prob", false))
     config.refuse("norm_topk_prob",
                   "true is not implemented: DeepSeek's code applies it and transformers does not");

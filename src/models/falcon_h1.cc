@@ -28,7 +28,7 @@ Mamba2Config read_mamba(const Config& config, NormStyle norm) {
 std::unique_ptr<Model> build_falcon_h1(const ModelSpec& spec, Inventory& inventory) {
   const Config& config = spec.config;
   require_silu(config);
-  if (!config.flag("mamba_use_mlp", true)) config.refuse("mamba_use_mlp", "false is not implemented");
+  config.require_flag("mamba_use_mlp", true);
   if (config.has("attn_layer_indices")) config.refuse("attn_layer_indices", "is not implemented");
   const NormStyle norm = read_norm_style(config, 1e-5);
   const Mamba2Config mamba = read_mamba(config, norm);

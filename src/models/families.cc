@@ -16,6 +16,7 @@ ModelBuilder find_family(const std::string& model_type) {
       {"falcon_h1", build_falcon_h1},
       {"glm4_moe_lite", build_glm4_moe_lite},
       {"granitemoehybrid", build_granitemoehybrid},
+      {"kimi_linear", build_kimi_linear},
       {"lfm2", build_lfm2},
       {"llama", build_llama},
       {"mamba2", build_mamba2},

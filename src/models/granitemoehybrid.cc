@@ -46,8 +46,7 @@ std::optional<RotaryConfig> read_positions(const Config& config, int head_dim) {
 std::unique_ptr<Model> build_granitemoehybrid(const ModelSpec& spec, Inventory& inventory) {
   const Config& config = spec.config;
   require_silu(config);
-  if (config.text("normalization_function", "rmsnorm") != "rmsnorm")
-    config.refuse("normalization_function", "must be rmsnorm");
+  config.require_text("normalization_function", "rmsnorm");
   const NormStyle norm = read_norm_style(config);
   const float residual_scale = read_scale(config, "residual_multiplier");
   AttentionConfig attention = read_attention(spec);

@@ -34,9 +34,8 @@ std::vector<bool> read_attention_layers(const Config& config) {
 
 std::unique_ptr<Model> build_lfm2(const ModelSpec& spec, Inventory& inventory) {
   const Config& config = spec.config;
-  for (const char* key : {"block_use_swiglu", "use_pos_enc"}) {
-    if (!config.flag(key, true)) config.refuse(key, "false is not implemented");
-  }
+  config.require_flag("block_use_swiglu", true);
+  config.require_flag("use_pos_enc", true);
   const NormStyle norm = read_norm_style(config, 1e-5, "norm_eps");
   AttentionConfig attention = read_attention(spec);
   attention.bias = false;

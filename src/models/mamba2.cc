@@ -10,7 +10,7 @@ namespace krait {
 std::unique_ptr<Model> build_mamba2(const ModelSpec& spec, Inventory& inventory) {
   const Config& config = spec.config;
   require_silu(config);
-  if (!config.flag("rms_norm", true)) config.refuse("rms_norm", "false is not implemented");
+  config.require_flag("rms_norm", true);
   const Mamba2Config mamba = read_plain_mamba(config, "num_heads", "head_dim", "state_size");
   auto model = std::make_unique<Decoder>(inventory, spec, read_mamba_decoder(spec));
   for (int i = 0; i < config.count("num_hidden_layers"); ++i) {

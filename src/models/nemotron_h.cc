@@ -33,9 +33,7 @@ std::string read_pattern(const Config& config) {
 }
 
 MlpConfig read_mlp(const Config& config, std::string_view intermediate_key) {
-  if (const std::string name = config.text("mlp_hidden_act", "relu2"); name != "relu2") {
-    config.refuse("mlp_hidden_act", fmt::format("is {:?}; only relu2 is implemented", name));
-  }
+  config.require_text("mlp_hidden_act", "relu2");
   return {.hidden = config.size("hidden_size"),
           .intermediate = config.size(intermediate_key),
           .bias = config.flag("mlp_bias", false),
@@ -44,14 +42,7 @@ MlpConfig read_mlp(const Config& config, std::string_view intermediate_key) {
 
 MoeConfig read_experts(const ModelSpec& spec, const std::string& module) {
   const Config& config = spec.config;
-  MoeConfig moe = read_moe(spec, module, "n_routed_experts",
-                           {.sigmoid = true,
-                            .groups = config.count("n_group", 1),
-                            .kept_groups = config.count("topk_group", 1),
-                            .group_scorers = 2,
-                            .normalized = config.flag("norm_topk_prob", true),
-                            .scale = read_scale(config, "routed_scaling_factor")});
-  moe.choice_bias = moe.router + ".e_score_correction_bias";
+  MoeConfig moe = read_moe(spec, module, "n_routed_experts", read_sigmoid_routing(config));
   moe.shared_module = module + ".shared_experts";
   moe.shared = read_mlp(config, "moe_shared_expert_intermediate_size");
   moe.expert_names = moe.shared.names;

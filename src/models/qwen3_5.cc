@@ -52,7 +52,7 @@ std::unique_ptr<Layer> build_feed_forward(const ModelSpec& spec, Inventory& inve
 // The multimodal rotary sections do not matter here: for text, all three positions are the same.
 std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory, Variant variant) {
   const Config& config = spec.config;
-  if (!config.flag("attn_output_gate", true)) config.refuse("attn_output_gate", "false is not implemented");
+  config.require_flag("attn_output_gate", true);
   require_silu(config);
   require_silu(config, "output_gate_type");
   NormStyle norm = read_norm_style(config);

@@ -94,6 +94,31 @@ FALCON = {
     "ssm_multipliers": [0.9, 1.6, 0.55, 1.25, 0.4],
 }
 LFM2 = ATTENTION | {"num_hidden_layers": 3, "full_attn_idxs": [1], "norm_eps": 1e-2, "block_multiple_of": 8}
+KIMI = {
+    **ATTENTION,
+    "num_key_value_heads": 6,
+    "num_hidden_layers": 3,
+    "linear_attn_config": {
+        "kda_layers": [1, 3],
+        "full_attn_layers": [2],
+        "num_heads": 3,
+        "head_dim": 20,
+        "short_conv_kernel_size": 3,
+    },
+    "kv_lora_rank": 40,
+    "qk_nope_head_dim": 12,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 18,
+    "num_experts": 9,
+    "num_experts_per_token": 3,
+    "num_expert_group": 3,
+    "topk_group": 2,
+    "num_shared_experts": 2,
+    "moe_intermediate_size": 36,
+    "routed_scaling_factor": 1.7,
+    "rms_norm_eps": 1e-2,
+    "pad_token_id": None,
+}
 
 CASES = {
     "mamba2": ("mamba2", MAMBA2),
@@ -151,6 +176,12 @@ CASES = {
         "falcon_h1",
         FALCON | {"mamba_rms_norm": True, "mamba_norm_before_gate": False, "mamba_d_ssm": None},
     ),
+    "kimi": ("kimi_linear", KIMI),
+    "kimi in transformers' names": (
+        "kimi_linear",
+        KIMI
+        | {"published_names": False, "q_lora_rank": 24, "moe_renormalize": False, "first_k_dense_replace": 2},
+    ),
     "lfm2": ("lfm2", LFM2 | {"block_ffn_dim_multiplier": 1.3}),
     "lfm2 with biases, untied": (
         "lfm2",
@@ -166,7 +197,7 @@ CASES = {
 }
 
 
-def as_trained(model):
+def assert_as_trained(model, folder):
     """Undoes the two places where transformers on a CPU departs from the publishers' own code."""
     config = model.config
     for mixer in [module for module in model.modules() if hasattr(module, "time_step_limit")]:
@@ -177,7 +208,8 @@ def as_trained(model):
             grouped = Zamba2RMSNormGated(width, width // config.n_groups, config.layer_norm_epsilon)
             grouped.weight = mixer.norm.weight
             mixer.norm = grouped
-    return model
+    # Latent attention sums in another order for a long prompt than for a few tokens.
+    assert_exact(model, folder, across_steps=1e-4 if config.model_type == "kimi_linear" else 0)
 
 
 def edit_config(folder, edits):
@@ -191,7 +223,7 @@ def edit_config(folder, edits):
 @pytest.mark.parametrize("case", CASES)
 def test_exact_mode_matches_transformers(tmp_path, case):
     family, config = CASES[case]
-    assert_exact(as_trained(make_checkpoint(tmp_path, family, **config)), tmp_path)
+    assert_as_trained(make_checkpoint(tmp_path, family, **config), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -209,6 +241,20 @@ def test_exact_mode_matches_transformers(tmp_path, case):
             },
         ),
         (
+            "kimi_linear",
+            KIMI,
+            dict.fromkeys(
+                [
+                    "layer_types",
+                    "mlp_layer_types",
+                    "linear_num_heads",
+                    "linear_head_dim",
+                    "linear_conv_kernel_dim",
+                ],
+                ...,
+            ),
+        ),
+        (
             "lfm2",
             LFM2,
             {
@@ -222,9 +268,9 @@ def test_exact_mode_matches_transformers(tmp_path, case):
     ],
 )
 def test_config_as_published(tmp_path, family, config, edits):
-    model = as_trained(make_checkpoint(tmp_path, family, **config))
+    model = make_checkpoint(tmp_path, family, **config)
     edit_config(tmp_path, edits)
-    assert_exact(model, tmp_path)
+    assert_as_trained(model, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -245,6 +291,10 @@ def test_config_as_published(tmp_path, family, config, edits):
         ("nemotron_h", NEMOTRON, {"sliding_window": 64}),
         ("falcon_h1", FALCON, {"ssm_multipliers": [1, 2]}),
         ("falcon_h1", FALCON, {"mamba_use_mlp": False}),
+        ("kimi_linear", KIMI, {"mla_use_nope": False}),
+        ("kimi_linear", KIMI, {"attn_res_block_size": 4}),
+        ("kimi_linear", KIMI, {"linear_attn_config": {"gate_lower_bound": -5}}),
+        ("kimi_linear", KIMI, {"linear_attn_config": {"kda_layers": [0, 1, 2]}}),
         ("lfm2", LFM2, {"layer_types": ["conv", "mamba", "conv"]}),
         ("lfm2", LFM2, {"block_use_swiglu": False}),
     ],
@@ -256,4 +306,4 @@ def test_option_that_is_refused_by_name(tmp_path, family, config, edits):
     command = [KRAIT, "serve", "--model-path", tmp_path, "--dry-run"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1
-    assert f"config.json: {next(iter(edits))} " in result.stderr
+    assert f"config.json: {next(iter(edits))}" in result.stderr
