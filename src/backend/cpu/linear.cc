@@ -102,10 +102,13 @@ class Product {
     }
   }
 
-  void multiply(int task) const {
-    const int block = task / plan_.spacing;
-    multiply(task % plan_.spacing, plan_.spacing, block * plan_.tiles / plan_.blocks,
-             (block + 1) * plan_.tiles / plan_.blocks);
+  void multiply(int first_task, int end_task) const {
+    if (op_.output.count == 1) return multiply_row(first_task, end_task);
+    for (int task = first_task; task < end_task; ++task) {
+      const int block = task / plan_.spacing;
+      multiply_tiles(task % plan_.spacing, block * plan_.tiles / plan_.blocks,
+                     (block + 1) * plan_.tiles / plan_.blocks);
+    }
   }
 
   // Adds the second matrix's part to the panels that hold a row's largest outputs.
@@ -136,47 +139,54 @@ class Product {
   }
   const std::byte* panel(int index) const { return op_.weights.data + index * layout_.panel_bytes; }
 
-  void multiply(int index, int spacing, int first_tile, int end_tile) const {
+  // The memory bus idles between two panels, so this loop does nothing that it need not.
+  void multiply_row(int first_index, int end_index) const {
+    HWY_ALIGN_MAX float sums[2][kPanelWidth];
+    const PanelSums out[] = {{sums[0], 0}, {sums[1], 0}};
+    const Pass<Format> pass{inputs_, 1, layout_.groups};
     const bool gated = op_.weights.shape.gated;
-    const int count = index + spacing < layout_.panels ? 2 : 1;
-    const std::byte* panels[] = {panel(index), panel(index + spacing)};
-    HWY_ALIGN_MAX float sums[2][Format::kRows * kPanelWidth];
-    const PanelSums out[] = {{sums[0], kPanelWidth}, {sums[1], kPanelWidth}};
-    for (int tile = first_tile; tile < end_tile; ++tile) {
-      const Pass<Format> pass{inputs_of(tile), rows_in(tile), layout_.groups, tile - first_tile,
-                              end_tile - first_tile};
-      const float* outputs = op_.output.row(first_row(tile)) + index * kPanelWidth;
-      for (int row = 0; row < pass.stride; ++row) prefetch(outputs + row * op_.output.stride(), kPanelWidth);
-      if (op_.output.count == 1 && count == 2) {
-        multiply_tile<1, 2>(panels, out, pass);
-      } else {
-        with_constant<Format::kRows>(pass.stride, [&]<int kRows>() KRAIT_INLINE_LAMBDA {
-          for (int i = 0; i < count; ++i) multiply_tile<kRows, 1>(panels + i, out + i, pass);
-        });
-      }
-      write(sums[0], gated ? sums[1] : nullptr, tile, index * kPanelWidth);
-      if (count == 2 && !gated) write(sums[1], nullptr, tile, (index + spacing) * kPanelWidth);
+    for (int index = first_index; index < end_index; ++index) {
+      const int second = index + plan_.spacing;
+      const std::byte* panels[] = {panel(index), panel(second)};
+      (second < layout_.panels ? multiply_tile<1, 2, Format> : multiply_tile<1, 1, Format>)(panels, out,
+                                                                                            pass);
+      write(sums[0], sums[1], op_.output.data, index * kPanelWidth);
+      if (second < layout_.panels && !gated) write(sums[1], sums[1], op_.output.data, second * kPanelWidth);
     }
   }
 
-  HWY_INLINE void write(const float* sums, const float* gated_values, int tile, int first_column) const {
+  void multiply_tiles(int index, int first_tile, int end_tile) const {
+    const std::byte* panels[] = {panel(index), panel(index + layout_.output_panels)};
+    HWY_ALIGN_MAX float sums[2][Format::kRows][kPanelWidth];
+    const PanelSums out[] = {{sums[0][0], kPanelWidth}, {sums[1][0], kPanelWidth}};
+    for (int tile = first_tile; tile < end_tile; ++tile) {
+      const Rows outputs = op_.output.slice(first_row(tile), rows_in(tile));
+      const Pass<Format> pass{inputs_of(tile), outputs.count, layout_.groups, tile - first_tile,
+                              end_tile - first_tile};
+      for (int row = 0; row < outputs.count; ++row)
+        prefetch(outputs.row(row) + index * kPanelWidth, kPanelWidth);
+      with_constant<Format::kRows>(outputs.count, [&]<int kRows>() KRAIT_INLINE_LAMBDA {
+        for (int i = 0; i < (op_.weights.shape.gated ? 2 : 1); ++i)
+          multiply_tile<kRows, 1>(panels + i, out + i, pass);
+      });
+      for (int row = 0; row < outputs.count; ++row)
+        write(sums[0][row], sums[1][row], outputs.row(row), index * kPanelWidth);
+    }
+  }
+
+  // Finishes one panel of one output row. `values` are read only if the product is gated.
+  HWY_INLINE void write(const float* sums, const float* values, float* out, int first_column) const {
     const auto biased = [&](const float* sum, int weight_row) KRAIT_INLINE_LAMBDA {
       const Floats value = op_.bias != nullptr ? hn::Add(load(sum), load(op_.bias + weight_row)) : load(sum);
       return op_.scales != nullptr ? hn::Mul(value, load(op_.scales + weight_row)) : value;
     };
-    const int rows = rows_in(tile);
-    float* out = op_.output.row(first_row(tile));
-    for (int row = 0; row < rows; ++row, out += op_.output.stride()) {
-      for (int i = 0; i < kPanelWidth; i += kLanes) {
-        const int column = first_column + i;
-        Floats result = biased(sums + row * kPanelWidth + i, column);
-        if (gated_values != nullptr) {
-          result =
-              hn::Mul(silu(result), biased(gated_values + row * kPanelWidth + i, op_.output.width + column));
-        }
-        if (op_.squared_relu) result = hn::IfThenZeroElse(hn::Lt(result, splat(0)), hn::Mul(result, result));
-        store(op_.accumulate ? hn::Add(result, load(out + column)) : result, out + column);
-      }
+    for (int i = 0; i < kPanelWidth; i += kLanes) {
+      const int column = first_column + i;
+      Floats result = biased(sums + i, column);
+      if (op_.weights.shape.gated)
+        result = hn::Mul(silu(result), biased(values + i, op_.output.width + column));
+      if (op_.squared_relu) result = hn::IfThenZeroElse(hn::Lt(result, splat(0)), hn::Mul(result, result));
+      store(op_.accumulate ? hn::Add(result, load(out + column)) : result, out + column);
     }
   }
 
@@ -186,13 +196,19 @@ class Product {
   InputGroup* inputs_;  // [tile][group][row]
 };
 
-// Calls body(product, index within it) for one of all the products' tiles or tasks.
+// Shares out all the products' tiles or tasks, as body(product, first, end, thread) with its own numbering.
 template <class Body>
-void visit(std::span<const ProductPlan> plans, int ProductPlan::* first, int index, std::byte* inputs,
-           const Body& body) {
-  const ProductPlan& plan = std::ranges::upper_bound(plans, index, {}, first)[-1];
-  with_format(plan.op->weights.shape.format,
-              [&]<class Format>() HWY_ATTR { body(Product<Format>(plan, inputs), index - plan.*first); });
+void share_out(Context& context, int ProductPlan::* start, std::byte* inputs, const Body& body) {
+  const std::span<const ProductPlan> plans = context.product_plans;
+  context.pool.run_ranges(plans.back().*start, [&](int first, int end, int thread) HWY_ATTR {
+    for (auto plan = std::ranges::upper_bound(plans, first, {}, start) - 1; first < end; ++plan) {
+      const int last = std::min(end, plan[1].*start);
+      with_format(plan->op->weights.shape.format, [&]<class Format>() HWY_ATTR {
+        body(Product<Format>(*plan, inputs), first - (*plan).*start, last - (*plan).*start, thread);
+      });
+      first = last;
+    }
+  });
 }
 
 void run_linears(Context& context, std::span<const LinearOp> ops) {
@@ -212,17 +228,17 @@ void run_linears(Context& context, std::span<const LinearOp> ops) {
     next.first_task += next.blocks * next.spacing;
     next.first_input += round_up(input_bytes, kCacheLine);
   }
+  plans.push_back(next);  // marks the ends
   auto* inputs = context.shared.get<std::byte>(next.first_input);
 
-  context.pool.run(next.first_tile, [&](int index, int thread) HWY_ATTR {
-    visit(plans, &ProductPlan::first_tile, index, inputs,
-          [&](const auto& product, int tile) HWY_ATTR { product.prepare(tile, context.own[thread]); });
-  });
-  context.pool.run(next.first_task, [&](int index, int /*thread*/) HWY_ATTR {
-    visit(plans, &ProductPlan::first_task, index, inputs,
-          [&](const auto& product, int task) HWY_ATTR { product.multiply(task); });
-  });
-  for (const ProductPlan& plan : plans) {
+  share_out(context, &ProductPlan::first_tile, inputs,
+            [&](const auto& product, int first, int end, int thread) HWY_ATTR {
+              for (int tile = first; tile < end; ++tile) product.prepare(tile, context.own[thread]);
+            });
+  share_out(context, &ProductPlan::first_task, inputs,
+            [&](const auto& product, int first, int end, int /*thread*/)
+                HWY_ATTR { product.multiply(first, end); });
+  for (const ProductPlan& plan : std::span(plans).first(ops.size())) {
     if (plan.op->weights.shape.format != WeightFormat::kInt4Refined) continue;
     const Product<QuantizedFormat<Int4Block>> product(plan, inputs);
     context.pool.run(plan.op->output.count, [&](int row, int /*thread*/) HWY_ATTR { product.refine(row); });

@@ -84,10 +84,7 @@ void ThreadPool::stop() {
 
 void ThreadPool::run_erased(int tasks, const void* body, Invoke invoke) {
   [[maybe_unused]] const FlushSubnormals flush;
-  if (tasks == 1 || size() == 1) {
-    for (int task = 0; task < tasks; ++task) invoke(body, task, 0);
-    return;
-  }
+  if (tasks <= 1 || size() == 1) return invoke(body, 0, tasks, 0);
   body_ = body;
   invoke_ = invoke;
   unfinished_.store(tasks, std::memory_order_relaxed);
@@ -110,7 +107,7 @@ void ThreadPool::work(int thread) {
       const auto [first, end] = run.claim(distance == 0);
       if (first == end) break;
       try {
-        for (int task = first; task < end; ++task) invoke_(body_, task, thread);
+        invoke_(body_, first, end, thread);
       } catch (...) {
         const std::scoped_lock lock(failure_mutex_);
         failure_ = std::current_exception();

@@ -26,13 +26,21 @@ class ThreadPool {
   // If one throws, some may be skipped, and the exception is rethrown once the rest have ended.
   template <class Body>
   void run(int tasks, const Body& body) {
-    run_erased(tasks, &body, [](const void* erased, int task, int thread) {
-      (*static_cast<const Body*>(erased))(task, thread);
+    run_ranges(tasks, [&](int first, int end, int thread) {
+      for (int task = first; task < end; ++task) body(task, thread);
+    });
+  }
+
+  // Likewise, with body(first, end, thread) for runs of consecutive tasks.
+  template <class Body>
+  void run_ranges(int tasks, const Body& body) {
+    run_erased(tasks, &body, [](const void* erased, int first, int end, int thread) {
+      (*static_cast<const Body*>(erased))(first, end, thread);
     });
   }
 
  private:
-  using Invoke = void (*)(const void* body, int task, int thread);
+  using Invoke = void (*)(const void* body, int first, int end, int thread);
 
   // Unclaimed tasks: the first in the low half, and one past the last in the high half.
   struct alignas(128) Run {
