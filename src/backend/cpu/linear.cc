@@ -28,8 +28,8 @@ struct Pass {
   int passes = 1;
 };
 
-// out[i] = keep * out[i] + panels[i] * inputs. Two panels side by side are two streams from memory, which
-// some processors read faster than one.
+// out[i] = keep * out[i] + panels[i] * inputs. Two panels side by side are two streams, which the
+// hardware reads best when left alone. One panel needs prefetching.
 template <int kRows, int kPanels, class Format>
 HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums* out,
                                 const Pass<Format>& pass) {
@@ -39,9 +39,9 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
   // A single sweep fetches a little ahead of itself. Several share out the next panel between them.
   const int sweeps = kSweeps * pass.passes;
   const size_t panel_bytes = sizeof(Unit) * Format::kUnitsPerGroup * pass.groups;
-  const size_t step = ceil_div(kCacheLine, sweeps);
+  [[maybe_unused]] const size_t step = ceil_div(kCacheLine, sweeps);
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
-    size_t ahead =
+    [[maybe_unused]] size_t ahead =
         sweeps == 1 ? kLookahead : panel_bytes + panel_bytes * (pass.index * kSweeps + sweep) / sweeps;
     const int column = sweep * kVectors * kLanes;
     Floats sums[kPanels][kRows][kVectors];
@@ -50,10 +50,10 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
     const auto* inputs = pass.inputs;
     for (size_t unit = 0; unit < size_t{Format::kUnitsPerGroup} * pass.groups; inputs += pass.stride) {
       for (int part = 0; part < Format::kUnitsPerGroup; ++part, ++unit) {
-        HWY_UNROLL(17)
-        for (size_t line = 0; line < sizeof(Unit) / kCacheLine; ++line, ahead += step) {
-          HWY_UNROLL(2)
-          for (int i = 0; i < kPanels; ++i) prefetch(panels[i] + ahead);
+        if constexpr (kPanels == 1) {
+          HWY_UNROLL(17)
+          for (size_t line = 0; line < sizeof(Unit) / kCacheLine; ++line, ahead += step)
+            prefetch(panels[0] + ahead);
         }
         HWY_UNROLL(2)
         for (int i = 0; i < kPanels; ++i)
