@@ -11,6 +11,7 @@
 namespace krait::launch {
 namespace {
 
+constexpr size_t kMaxLaunches = 1000;
 constexpr std::string_view kBlanks = " \t";
 
 // Commands after which an assignment is still one.
@@ -30,6 +31,10 @@ void ShellSource::charge(size_t bytes, int line) {
     fail(line, fmt::format("variables and nested commands expand past the limit of {} MiB",
                            kMaxExpandedBytes >> 20));
   }
+}
+
+void ShellSource::count_launch(int line) {
+  if (++launches > kMaxLaunches) fail(line, fmt::format("more than the limit of {} launches", kMaxLaunches));
 }
 
 char ShellLexer::take() {

@@ -22,10 +22,12 @@ Word unknown_variable(std::string_view name);
 struct ShellSource {
   std::string name;
   size_t expanded_bytes = 0;
+  size_t launches = 0;
 
   [[noreturn]] void fail(int line, std::string_view cause) const;
   // Counts text that a variable or a nested script adds against the limit.
   void charge(size_t bytes, int line);
+  void count_launch(int line);
 };
 
 struct Assignment {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "launch/flags/entry_point.h"
 #include "launch/source_text.h"
@@ -10,8 +11,6 @@
 
 namespace krait::launch {
 namespace {
-
-constexpr size_t kMaxLaunches = 1000;
 
 // Commands that only talk about a launch.
 constexpr std::string_view kTalkers = ": cat echo egrep grep log logger pgrep pkill printf rg sed tee";
@@ -112,7 +111,7 @@ class Branches {
   void follow(const SimpleCommand& command, Variables& variables) {
     const std::string_view first = command.words.empty() ? std::string_view() : command.words[0].text;
     if (lists("fi done esac else elif", first) && !open_.empty()) {
-      for (const std::string& name : open_.back()) variables[name] = std::nullopt;
+      for (const std::string& name : std::exchange(open_.back(), {})) variables[name] = std::nullopt;
       if (!first.starts_with("el")) open_.pop_back();
     }
     const size_t keyword = lists("then else do", first) && command.words.size() > 1 ? 1 : 0;
@@ -229,9 +228,7 @@ void ShellReader::read_nested(std::string_view text, int line, ShellScope scope)
 }
 
 void ShellReader::add(Launch launch, const SimpleCommand& command, const ShellScope& scope) {
-  if (launches_.size() == kMaxLaunches) {
-    source_.fail(command.line, fmt::format("more than the limit of {} launches", kMaxLaunches));
-  }
+  source_.count_launch(command.line);
   launch.line = command.line;
   launch.image = scope.image;
   launch.notes = command.notes;

@@ -36,7 +36,7 @@ class YamlReader {
     }
     if (launches_.size() > found) return;
     for (const Yaml& item : node.items) {
-      if (node.key == "sglang_config" && holds_flags(item)) {
+      if (parent != nullptr && node.key == "sglang_config" && holds_flags(item)) {
         add_recipe(item, parent->find(item.key + "_environment"));
       } else {
         walk(item, &node);
@@ -151,6 +151,7 @@ class YamlReader {
 
   // Such a mapping often leaves the model to the command that uses it.
   Launch& add_flags(const Yaml& mapping, std::vector<Word> words) {
+    source_.count_launch(mapping.line);
     Launch& launch = launches_.emplace_back(Launch{.line = mapping.line, .arguments = std::move(words)});
     if (!mapping.find("model-path") && !mapping.find("model") && !mapping.find("model_path")) {
       launch.arguments.insert(launch.arguments.begin(), {{"--model-path"}, unknown_variable("MODEL")});

@@ -101,7 +101,7 @@ class Parser {
     }
   }
 
-  void identify(Argument& argument, const Word& word) const {
+  void identify(Argument& argument, const Word& word) {
     argument.spelling = before_equals(word.text);
     argument.joined = argument.spelling.size() < word.text.size();
     if (argument.joined) argument.values.push_back(after_equals(word));
@@ -116,7 +116,10 @@ class Parser {
     if (matches.size() == 1) {
       argument.flag = matches[0];
     } else if (matches.empty() || argument.spelling == "--") {
-      blame(argument, Fault::kUnknownFlag, complain_of_flag(argument.spelling, dialect_));
+      const bool guesses = ++unknown_flags_ <= kMaxGuesses;
+      blame(argument, Fault::kUnknownFlag,
+            guesses ? complain_of_flag(argument.spelling, dialect_)
+                    : printable(argument.spelling) + " is unknown");
     } else {
       std::vector<std::string> names;
       for (const Flag* match : std::span(matches).first(std::min(matches.size(), kMaxListed))) {
@@ -223,6 +226,7 @@ class Parser {
   const ParseOptions& options_;
   Command command_;
   size_t words_read_ = 0;
+  size_t unknown_flags_ = 0;
 };
 
 }  // namespace

@@ -176,7 +176,8 @@ std::vector<Edit> repair(Command& command, const Dialect& dialect) {
       continue;
     }
     std::vector<std::string> written;
-    for (Argument& successor : respell(argument, dialect)) {
+    for (Argument& successor :
+         edits.size() < kMaxGuesses ? respell(argument, dialect) : std::vector<Argument>()) {
       written.push_back(successor.shown());
       repaired.push_back(std::move(successor));
     }

@@ -9,6 +9,9 @@
 
 namespace krait::launch {
 
+// Guessing what was meant takes a while, so it is done for only this many faults of a command.
+inline constexpr size_t kMaxGuesses = 64;
+
 // Says that a flag is unknown or removed, and what to write instead.
 std::string complain_of_flag(std::string_view spelling, const Dialect& dialect);
 
