@@ -12,8 +12,11 @@ constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
 constexpr std::string_view kHelp = R"(Usage: krait quality --model-path MODEL --text FILE [FLAGS]
 
-Runs a text through the model twice, in the precision that the flags of `krait serve` choose and in exact
-mode, and reports how far the predictions differ.
+Runs a text through the model twice, in the precision that the flags of `krait serve` choose and in a
+baseline, and reports how far the predictions differ.
+
+  --baseline exact       exact mode (the default)
+  --baseline 16-bit-kv   the same flags with a 16-bit KV cache, to see what --kv-cache-dtype alone costs
 
 Example:
   krait quality --model-path Qwen/Qwen3.5-0.8B --quantization int4 --text README.md
@@ -27,10 +30,14 @@ int quality_command(Words words) {
     return 0;
   }
   std::optional<std::string> text;
+  std::string baseline = "exact";
   const ExtraFlag flags[] = {
+      {"--baseline", true, [&](const std::string& name) { baseline = name; }},
       {"--text", true, [&](const std::string& path) { text = read_text_file(path, kMaxTextBytes); }}};
   const ServeOptions options = parse_serve_options(words, flags);
   if (!text) throw Error("--text FILE is required");
+  if (baseline != "exact" && baseline != "16-bit-kv")
+    throw Error("--baseline is exact or 16-bit-kv, not {:?}", baseline);
   start_logging(options);
 
   const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kModel);
@@ -40,14 +47,19 @@ int quality_command(Words words) {
   chosen.max_running_requests = 1;
   chosen.context_length = kDivergenceWindow;
   ModelRunner runner(chosen);
-  chosen.model.precision = {.compute = ComputeType::kFloat32};
-  ModelRunner exact(chosen);
+  Precision& precision = chosen.model.precision;
+  if (baseline == "exact") {
+    precision = {.compute = ComputeType::kFloat32};
+  } else {
+    precision.kv = precision.compute == ComputeType::kFloat32 ? std::optional(KvType::kBF16) : std::nullopt;
+  }
+  ModelRunner reference(chosen);
 
-  const Divergence result = measure_divergence(exact, runner, tokens);
+  const Divergence result = measure_divergence(reference, runner, tokens);
   fmt::print("tokens scored:    {}\n", result.tokens);
   fmt::print("KL divergence:    {:.5f}\n", result.kl);
   fmt::print("same best token:  {:.1f}%\n", 100 * result.same_best_token);
-  fmt::print("perplexity:       {:.3f} (exact mode: {:.3f})\n", result.perplexity, result.exact_perplexity);
+  fmt::print("perplexity:       {:.3f} (baseline: {:.3f})\n", result.perplexity, result.baseline_perplexity);
   return 0;
 }
 

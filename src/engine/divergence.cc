@@ -33,12 +33,12 @@ std::vector<TokenLogprob> feed(Runner& runner, std::span<const TokenId> window, 
 
 }  // namespace
 
-Divergence measure_divergence(Runner& exact, Runner& runner, std::span<const TokenId> text) {
+Divergence measure_divergence(Runner& baseline, Runner& runner, std::span<const TokenId> text) {
   const RunnerLimits& limits = runner.limits();
   if (text.size() <= kDivergenceWindow) {
     throw Error("the text has {} tokens; it needs more than {}", text.size(), kDivergenceWindow);
   }
-  if (std::min(limits.context_length, exact.limits().context_length) < kDivergenceWindow ||
+  if (std::min(limits.context_length, baseline.limits().context_length) < kDivergenceWindow ||
       limits.max_step_tokens < kChunk) {
     throw Error("measuring divergence needs a context of {} tokens and steps of {}", kDivergenceWindow,
                 kChunk);
@@ -51,7 +51,7 @@ Divergence measure_divergence(Runner& exact, Runner& runner, std::span<const Tok
   for (; text.size() > kDivergenceWindow; text = text.subspan(kDivergenceWindow)) {
     for (int first = 0; first < kDivergenceWindow; first += kChunk) {
       const bool scored = first >= kDivergenceWindow / 2;
-      const std::vector<TokenLogprob> truths = feed(exact, text, first, scored);
+      const std::vector<TokenLogprob> truths = feed(baseline, text, first, scored);
       const std::vector<TokenLogprob> guesses = feed(runner, text, first, scored);
       for (int row = 0; scored && row < kChunk; ++row, ++sums.tokens) {
         const auto truth = std::span(truths).subspan(row * vocab, vocab);
@@ -62,13 +62,13 @@ Divergence measure_divergence(Runner& exact, Runner& runner, std::span<const Tok
           return std::ranges::max(entries, {}, &TokenLogprob::logprob).token;
         };
         sums.same_best_token += best(truth) == best(guess) ? 1 : 0;
-        sums.exact_perplexity -= truth[text[first + row + 1]].logprob;
+        sums.baseline_perplexity -= truth[text[first + row + 1]].logprob;
         sums.perplexity -= guess[text[first + row + 1]].logprob;
       }
     }
   }
   return {sums.tokens, sums.kl / sums.tokens, sums.same_best_token / sums.tokens,
-          std::exp(sums.exact_perplexity / sums.tokens), std::exp(sums.perplexity / sums.tokens)};
+          std::exp(sums.baseline_perplexity / sums.tokens), std::exp(sums.perplexity / sums.tokens)};
 }
 
 }  // namespace krait

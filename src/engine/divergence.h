@@ -13,12 +13,12 @@ struct Divergence {
   int tokens = 0;
   double kl = 0;  // in nats, over the whole vocabulary
   double same_best_token = 0;
-  double exact_perplexity = 0;
+  double baseline_perplexity = 0;
   double perplexity = 0;
 };
 
-// How far `runner` strays from `exact` on a text. The text is cut into windows, and the second half of each
-// is scored, so that every prediction has some context.
-Divergence measure_divergence(Runner& exact, Runner& runner, std::span<const TokenId> text);
+// How far `runner` strays from `baseline` on a text. The text is cut into windows, and the second half of
+// each is scored, so that every prediction has some context.
+Divergence measure_divergence(Runner& baseline, Runner& runner, std::span<const TokenId> text);
 
 }  // namespace krait

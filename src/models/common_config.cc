@@ -15,8 +15,8 @@ NormStyle read_norm_style(const Config& config, double default_epsilon, std::str
   return {.epsilon = static_cast<float>(epsilon)};
 }
 
-float read_scale(const Config& config, std::string_view key) {
-  const auto scale = static_cast<float>(config.number(key, 1));
+float read_scale(const Config& config, std::string_view key, float fallback) {
+  const auto scale = static_cast<float>(config.number(key, fallback));
   if (!std::isnormal(scale)) config.refuse(key, "must be finite and not 0");
   return scale;
 }
@@ -26,18 +26,19 @@ std::string_view current_layer_type(std::string_view type) {
   return type == "attention" ? "full_attention" : type;
 }
 
-std::vector<bool> read_layer_types(const Config& config, std::string_view other_type, std::string_view key) {
-  std::vector<bool> attends;
+std::vector<bool> read_layer_types(const Config& config, std::string_view other_type, std::string_view key,
+                                   std::string_view marked_type) {
+  std::vector<bool> marked;
   for (const std::string& type : config.texts(key)) {
-    attends.push_back(current_layer_type(type) == "full_attention");
-    if (!attends.back() && current_layer_type(type) != other_type) {
+    marked.push_back(current_layer_type(type) == marked_type);
+    if (!marked.back() && current_layer_type(type) != other_type) {
       config.refuse(key, fmt::format("holds {:?}, which is not implemented", type));
     }
   }
-  if (const size_t layers = config.count("num_hidden_layers"); attends.size() != layers) {
-    config.refuse(key, fmt::format("has {} entries for {} layers", attends.size(), layers));
+  if (const size_t layers = config.count("num_hidden_layers"); marked.size() != layers) {
+    config.refuse(key, fmt::format("has {} entries for {} layers", marked.size(), layers));
   }
-  return attends;
+  return marked;
 }
 
 int read_multiple(const Config& config, std::string_view key, std::string_view divisor_key, int divisor) {
@@ -106,25 +107,14 @@ Routing read_sigmoid_routing(const Config& config, Routing defaults) {
           .kept_groups = config.count("topk_group", defaults.kept_groups),
           .group_scorers = 2,
           .normalized = config.flag(config.either("norm_topk_prob", "moe_renormalize"), true),
-          .scale = static_cast<float>(config.number("routed_scaling_factor", defaults.scale))};
+          .scale = read_scale(config, "routed_scaling_factor", defaults.scale)};
 }
 
 std::vector<bool> read_sparse_layers(const Config& config, int dense_layers) {
-  const int layers = config.count("num_hidden_layers");
-  std::vector<bool> sparse;
-  if (!config.has("mlp_layer_types")) {
-    const int first = config.count_or_zero("first_k_dense_replace", dense_layers);
-    for (int i = 0; i < layers; ++i)
-      sparse.push_back(i >= first && i % config.count("moe_layer_freq", 1) == 0);
-    return sparse;
-  }
-  for (const std::string& type : config.texts("mlp_layer_types")) {
-    if (type != "dense" && type != "sparse")
-      config.refuse("mlp_layer_types", fmt::format("holds {:?}, which is not implemented", type));
-    sparse.push_back(type == "sparse");
-  }
-  if (std::ssize(sparse) != layers)
-    config.refuse("mlp_layer_types", fmt::format("has {} entries for {} layers", sparse.size(), layers));
+  if (config.has("mlp_layer_types")) return read_layer_types(config, "dense", "mlp_layer_types", "sparse");
+  const int first = config.count_or_zero("first_k_dense_replace", dense_layers);
+  std::vector<bool> sparse(config.count("num_hidden_layers"));
+  for (int i = first; i < std::ssize(sparse); ++i) sparse[i] = i % config.count("moe_layer_freq", 1) == 0;
   return sparse;
 }
 

@@ -16,12 +16,13 @@ namespace krait {
 NormStyle read_norm_style(const Config& config, double default_epsilon = 1e-6,
                           std::string_view key = "rms_norm_eps");
 
-// A multiplier, by default 1.
-float read_scale(const Config& config, std::string_view key);
+// A multiplier, which must be finite and not 0.
+float read_scale(const Config& config, std::string_view key, float fallback = 1);
 
-// Whether each layer has full attention, from a list in which the others are of `other_type`.
+// Whether each layer is of `marked_type`, from a list in which the others are of `other_type`.
 std::vector<bool> read_layer_types(const Config& config, std::string_view other_type,
-                                   std::string_view key = "layer_types");
+                                   std::string_view key = "layer_types",
+                                   std::string_view marked_type = "full_attention");
 
 // Older configs say "mamba" for linear_attention and "attention" for full_attention.
 std::string_view current_layer_type(std::string_view type);

@@ -14,8 +14,10 @@ struct Variant {
   Routing routing;
   bool interleaved = true;
   bool mlp_bias = false;
-  int dense_layers = 0;    // by default, before the first with experts
-  int shared_experts = 1;  // by default
+  // Defaults of config keys.
+  int dense_layers = 0;
+  int shared_experts = 1;
+  double epsilon = 1e-6;
 };
 
 std::unique_ptr<Layer> build_experts(const ModelSpec& spec, Inventory& inventory, const std::string& module,
@@ -26,8 +28,7 @@ std::unique_ptr<Layer> build_experts(const ModelSpec& spec, Inventory& inventory
   return std::make_unique<Moe>(inventory, moe);
 }
 
-std::unique_ptr<Model> build(const ModelSpec& spec, Inventory& inventory, const Variant& variant,
-                             NormStyle norm) {
+std::unique_ptr<Model> build(const ModelSpec& spec, Inventory& inventory, const Variant& variant) {
   const Config& config = spec.config;
   require_silu(config);
   LatentAttentionConfig attention = read_latent_attention(spec);
@@ -37,7 +38,8 @@ std::unique_ptr<Model> build(const ModelSpec& spec, Inventory& inventory, const 
   attention.shape.interleaved = variant.interleaved;
   attention.scale *= rotary.latent_score_scale;
 
-  auto model = std::make_unique<Decoder>(inventory, spec, DecoderConfig{norm, rotary});
+  auto model = std::make_unique<Decoder>(inventory, spec,
+                                         DecoderConfig{read_norm_style(config, variant.epsilon), rotary});
   int index = 0;
   for (const bool sparse : read_sparse_layers(config, variant.dense_layers)) {
     const std::string block = model->block_name(index++);
@@ -54,13 +56,13 @@ std::unique_ptr<Model> build(const ModelSpec& spec, Inventory& inventory, const 
   return model;
 }
 
-// `routing` holds the family's defaults.
-Variant read_sigmoid_variant(const Config& config, Routing routing, int dense_layers) {
+// DeepSeek-V3's router, and its choice of rotation, over a family's defaults.
+Variant read_sigmoid_variant(const Config& config, Variant variant) {
   config.require_text("scoring_func", "sigmoid");
   config.require_text("topk_method", "noaux_tc");
-  return {.routing = read_sigmoid_routing(config, routing),
-          .interleaved = config.flag("rope_interleave", true),
-          .dense_layers = dense_layers};
+  variant.routing = read_sigmoid_routing(config, variant.routing);
+  variant.interleaved = config.flag("rope_interleave", !config.is_null("rope_interleave"));
+  return variant;
 }
 
 }  // namespace
@@ -71,7 +73,7 @@ std::unique_ptr<Model> build_deepseek_v2(const ModelSpec& spec, Inventory& inven
   if (config.flag("norm_topk_prob", false))
     config.refuse("norm_topk_prob",
                   "true is not implemented: DeepSeek's code applies it and transformers does not");
-  Routing routing{.scale = static_cast<float>(config.number("routed_scaling_factor", 1))};
+  Routing routing{.scale = read_scale(config, "routed_scaling_factor")};
   if (const std::string method = config.text("topk_method", "greedy"); method == "group_limited_greedy") {
     routing.groups = config.count("n_group");
     routing.kept_groups = config.count("topk_group");
@@ -80,20 +82,17 @@ std::unique_ptr<Model> build_deepseek_v2(const ModelSpec& spec, Inventory& inven
                   fmt::format("is {:?}; greedy and group_limited_greedy are implemented", method));
   }
   return build(spec, inventory,
-               {.routing = routing, .mlp_bias = config.flag("mlp_bias", false), .shared_experts = 2},
-               read_norm_style(config));
+               {.routing = routing, .mlp_bias = config.flag("mlp_bias", false), .shared_experts = 2});
 }
 
 std::unique_ptr<Model> build_deepseek_v3(const ModelSpec& spec, Inventory& inventory) {
-  return build(spec, inventory,
-               read_sigmoid_variant(spec.config, {.groups = 8, .kept_groups = 4, .scale = 2.5F}, 3),
-               read_norm_style(spec.config));
+  const Variant defaults{.routing = {.groups = 8, .kept_groups = 4, .scale = 2.5F}, .dense_layers = 3};
+  return build(spec, inventory, read_sigmoid_variant(spec.config, defaults));
 }
 
 std::unique_ptr<Model> build_glm4_moe_lite(const ModelSpec& spec, Inventory& inventory) {
-  const Config& config = spec.config;
-  return build(spec, inventory, read_sigmoid_variant(config, {.scale = 1.8F}, 1),
-               config.has("rms_norm_eps") ? read_norm_style(config) : NormStyle{1e-5F});
+  const Variant defaults{.routing = {.scale = 1.8F}, .dense_layers = 1, .epsilon = 1e-5};
+  return build(spec, inventory, read_sigmoid_variant(spec.config, defaults));
 }
 
 }  // namespace krait

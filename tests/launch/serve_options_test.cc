@@ -52,6 +52,17 @@ TEST(ServeOptions, ReadsAliasesPrefixesAndRepeats) {
   EXPECT_FALSE(options.model_sampling_defaults);
 }
 
+TEST(ServeOptions, TakesKvScalesOnlyForFloat8) {
+  const ServeOptions options =
+      parse("m --dtype float32 --kv-cache-dtype fp8_e5m2 --quantization-param-path s.json");
+  EXPECT_EQ(options.precision.kv, KvType::kE5M2);
+  EXPECT_EQ(options.quantization_param_path, "s.json");
+  const ServeOptions plain = parse("m --kv-cache-dtype auto --quantization-param-path s.json");
+  EXPECT_FALSE(plain.precision.kv || plain.quantization_param_path);
+  EXPECT_EQ(plain.notices.size(), 1);
+  EXPECT_TRUE(refuses("m --kv-cache-dtype nvfp4", "Use fp8_e4m3"));
+}
+
 TEST(ServeOptions, TheCommandLineWinsOverAConfigFile) {
   const std::string file = testing::TempDir() + "serve_options.yaml";
   std::ofstream(file) << "model: m\nport: 1\nhost: '::'\napi-key:\ndry-run: no\njson-model-override-args: "

@@ -3,13 +3,11 @@
 import json
 import resource
 import shutil
-import subprocess
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-
-from support.server import KRAIT
+from support.server import refusal
 
 NORM = "model.language_model.norm.weight"
 
@@ -17,14 +15,6 @@ NORM = "model.language_model.norm.weight"
 @pytest.fixture
 def folder(tiny_model, tmp_path):
     return shutil.copytree(tiny_model, tmp_path / "model")
-
-
-def refusal(folder, *flags, **options):
-    command = [KRAIT, "serve", "--model-path", folder, "--port", "0", *flags]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
-    assert result.returncode == 1
-    (line,) = result.stderr.splitlines()
-    return line
 
 
 def edit_config(folder, text, whole):

@@ -1,36 +1,13 @@
 """DeepSeek-V2, DeepSeek-V3 and GLM-4 MoE Lite against transformers."""
 
 import json
-import subprocess
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
-
-from support.checkpoints import make_checkpoint
+from support.checkpoints import LATENT, add_tensors, edit_config, make_checkpoint
 from support.parity import assert_exact
-from support.server import KRAIT
+from support.server import refusal
 
-LATENT = {
-    "hidden_size": 96,
-    "intermediate_size": 120,
-    "moe_intermediate_size": 40,
-    "num_hidden_layers": 3,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 4,
-    "max_position_embeddings": 512,
-    "rms_norm_eps": 1e-3,
-    "kv_lora_rank": 96,
-    "q_lora_rank": 40,
-    "qk_nope_head_dim": 32,
-    "qk_rope_head_dim": 16,
-    "v_head_dim": 24,
-    "n_routed_experts": 12,
-    "num_experts_per_tok": 3,
-    "n_shared_experts": 3,
-    "routed_scaling_factor": 1.7,
-    "rope_parameters": {"rope_type": "default", "rope_theta": 700.0},
-}
 YARN = {
     "rope_type": "yarn",
     "rope_theta": 800.0,
@@ -65,11 +42,6 @@ CASES = {
 }
 
 
-def edit_config(folder, **changes):
-    file = folder / "config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_exact_mode_matches_transformers(tmp_path, case):
     family, config = CASES[case]
@@ -79,19 +51,16 @@ def test_exact_mode_matches_transformers(tmp_path, case):
 def test_v3_as_deepseek_publishes_it(tmp_path):
     model = make_checkpoint(tmp_path, "deepseek_v3", **LATENT | V3)
     scaling = {key: value for key, value in YARN.items() if not key.startswith("rope_")} | {"type": "yarn"}
-    edit_config(
-        tmp_path,
-        rope_parameters=None,
-        rope_interleave=None,
-        rope_scaling=scaling,
-        rope_theta=800,
-        scoring_func="sigmoid",
-        topk_method="noaux_tc",
-        moe_layer_freq=1,
-        num_nextn_predict_layers=1,
-    )
-    weights = tmp_path / "model.safetensors"
-    save_file(load_file(weights) | {"model.layers.3.eh_proj.weight": torch.ones(96, 192)}, weights)
+    published = {
+        "rope_scaling": scaling,
+        "rope_theta": 800,
+        "scoring_func": "sigmoid",
+        "topk_method": "noaux_tc",
+        "moe_layer_freq": 1,
+        "num_nextn_predict_layers": 2,
+    }
+    edit_config(tmp_path, published | {"rope_parameters": ..., "rope_interleave": ..., "num_mtp_layers": ...})
+    add_tensors(tmp_path, {f"model.layers.{layer}.eh_proj.weight": torch.ones(96, 192) for layer in (3, 4)})
     assert_exact(model, tmp_path, across_steps=1e-4)
 
 
@@ -112,8 +81,4 @@ def test_v3_as_deepseek_publishes_it(tmp_path):
 def test_other_maths_is_refused_by_name(tmp_path, family, key, value):
     config = LATENT | GROUPS | {"model_type": family, "vocab_size": 100, key: value}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    result = subprocess.run(
-        [KRAIT, "serve", "--model-path", tmp_path, "--dry-run"], capture_output=True, text=True
-    )
-    assert result.returncode == 1
-    assert f"config.json: {key} " in result.stderr
+    assert f"config.json: {key} " in refusal(tmp_path, "--dry-run")

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-
 from support.checkpoints import make_checkpoint
 from support.parity import EXACT, assert_exact, generate, random_prompt, score
 from support.server import serve

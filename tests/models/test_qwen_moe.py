@@ -1,5 +1,4 @@
 import pytest
-
 from support.checkpoints import make_checkpoint
 from support.parity import assert_exact
 

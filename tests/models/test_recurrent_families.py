@@ -6,11 +6,10 @@ import subprocess
 
 import pytest
 import torch
-from transformers.models.zamba2.modeling_zamba2 import Zamba2RMSNormGated
-
-from support.checkpoints import make_checkpoint
+from support.checkpoints import edit_config, make_checkpoint
 from support.parity import assert_exact
 from support.server import KRAIT
+from transformers.models.zamba2.modeling_zamba2 import Zamba2RMSNormGated
 
 ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 700.0}}
 ATTENTION = {
@@ -210,14 +209,6 @@ def assert_as_trained(model, folder):
             mixer.norm = grouped
     # Latent attention sums in another order for a long prompt than for a few tokens.
     assert_exact(model, folder, across_steps=1e-4 if config.model_type == "kimi_linear" else 0)
-
-
-def edit_config(folder, edits):
-    """An Ellipsis removes its key."""
-    config = json.loads((folder / "config.json").read_text()) | edits
-    (folder / "config.json").write_text(
-        json.dumps({key: value for key, value in config.items() if value is not ...})
-    )
 
 
 @pytest.mark.parametrize("case", CASES)

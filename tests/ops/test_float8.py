@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 import torch
-
 from support.server import KRAIT
 
 TYPES = {"fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}

@@ -1,9 +1,11 @@
 """Tiny random checkpoints, saved by transformers, with a tokenizer and a chat template."""
 
 import copy
+import json
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 VOCAB_SIZE = 515  # a few more than the tokenizer has, as in real checkpoints
@@ -31,6 +33,26 @@ QWEN3_5 = {
     "linear_num_value_heads": 4,
     "linear_key_head_dim": 32,
     "linear_value_head_dim": 48,
+}
+LATENT = {
+    "hidden_size": 96,
+    "intermediate_size": 120,
+    "moe_intermediate_size": 40,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "max_position_embeddings": 512,
+    "rms_norm_eps": 1e-3,
+    "kv_lora_rank": 96,
+    "q_lora_rank": 40,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 24,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "n_shared_experts": 3,
+    "routed_scaling_factor": 1.7,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 700.0},
 }
 VISION = {
     "depth": 1,
@@ -103,3 +125,16 @@ def make_checkpoint(
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size, save_original_format=published_names)
     # Loaded again, because converting a model also rounds its rotary frequencies.
     return type(model).from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def edit_config(folder, edits):
+    """An Ellipsis removes its key."""
+    config = json.loads((folder / "config.json").read_text()) | edits
+    (folder / "config.json").write_text(
+        json.dumps({key: value for key, value in config.items() if value is not ...})
+    )
+
+
+def add_tensors(folder, tensors):
+    file = folder / "model.safetensors"
+    save_file(load_file(file) | tensors, file)

@@ -4,7 +4,6 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-
 from support.checkpoints import VOCAB_SIZE
 from support.server import serve
 
@@ -28,10 +27,10 @@ def generate(server, prompt, new_tokens):
 
 
 @torch.no_grad()
-def score(model, tokens):
+def score(model, tokens, **inputs):
     """For every token but the first: its log-probability, and that of the likeliest."""
     tokens = torch.tensor(tokens)
-    logprobs = model(tokens[None, :-1]).logits[0].float().log_softmax(-1)
+    logprobs = model(tokens[None, :-1], **inputs).logits[0].float().log_softmax(-1)
     return logprobs.gather(1, tokens[1:, None])[:, 0], logprobs.max(-1).values
 
 

@@ -119,3 +119,12 @@ def serve(model: str | Path, *flags: object) -> Iterator[Server]:
         finally:
             process.kill()
             process.wait()
+
+
+def refusal(folder, *flags, **options):
+    """The one line with which the server refuses to start."""
+    command = [KRAIT, "serve", "--model-path", folder, "--port", "0", *flags]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    return line

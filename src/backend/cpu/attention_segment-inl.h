@@ -92,7 +92,7 @@ class Segment {
       if constexpr (sizeof(T) == 1) {
         for (const KvHead::Part part : {kKey, kValue}) prefetch(head_.factors(part, first_ + i));
       }
-      multiply(queries_.rows, keys, shape.key_dim, {scores_ + i, kScoreStride}, next);
+      panel_product(queries_.rows, count_, keys, shape.key_dim, {scores_ + i, kScoreStride}, next);
     }
   }
 
@@ -144,15 +144,10 @@ class Segment {
           transpose_square(values, kPageTokens, square, kPanelWidth);
           panel_product(weights, count_, square, depth, sums, square);
         } else {
-          multiply(weights, values, depth, sums, next);
+          panel_product(weights, count_, values, depth, sums, next);
         }
       }
     }
-  }
-
-  template <class T>
-  void multiply(LeftOperand left, const T* panel, int depth, PanelSums sums, const T* next) const {
-    panel_product(left, count_, panel, depth, sums, next);
   }
 
   const KvHead& head_;

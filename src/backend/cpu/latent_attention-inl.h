@@ -60,10 +60,10 @@ class LatentAttention {
            saved > spent * relative_cost(op_.expansion.shape.format);
   }
 
-  // Of a multiply-add with such weights, against one of attention.
+  // Of a multiply-add with such weights, against one of attention, as measured with AVX-512.
   static double relative_cost(WeightFormat format) {
     if (format == WeightFormat::kInt8) return 0.4;
-    return format == WeightFormat::kBF16Dot ? 0.5 : 1;
+    return format == WeightFormat::kBF16Dot ? 0.55 : 1;
   }
 
   // Queries and keys are reordered alike, so their products do not change.
