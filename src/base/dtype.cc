@@ -19,4 +19,11 @@ float load_as_float(DType type, const std::byte* array, size_t index) {
   return (bits >> 15) != 0 ? -magnitude : magnitude;
 }
 
+float e4m3_to_float(uint8_t bits) {
+  const int exponent = bits >> 3 & 15;
+  const int steps = exponent == 0 ? bits & 7 : (8 + (bits & 7)) << (exponent - 1);
+  const float magnitude = (bits & 0x7F) == 0x7F ? NAN : static_cast<float>(steps) / 512;
+  return bits >= 0x80 ? -magnitude : magnitude;
+}
+
 }  // namespace krait

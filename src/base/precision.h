@@ -2,11 +2,26 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 namespace krait {
 
 // --dtype. kFloat32 is the exact mode; the others choose the 16-bit type of the KV cache.
 enum class ComputeType : uint8_t { kAuto, kFloat32, kBFloat16, kFloat16 };
+
+// A value of --quantization that only says how the checkpoint is stored, and a quant_method that fits it.
+struct CheckpointScheme {
+  std::string_view flag;
+  std::string_view method;
+
+  bool operator==(const CheckpointScheme&) const = default;
+};
+
+inline constexpr CheckpointScheme kCheckpointSchemes[] = {
+    {"fp8", "fp8"},           {"fp8", "modelopt"},          {"w8a8_fp8", "compressed-tensors"},
+    {"modelopt", "modelopt"}, {"modelopt_fp8", "modelopt"}, {"compressed-tensors", "compressed-tensors"},
+    {"gptq", "gptq"},         {"gptq_marlin", "gptq"},      {"awq", "awq"},
+    {"awq_marlin", "awq"},    {"moe_wna16", "gptq"},        {"moe_wna16", "awq"}};
 
 // --quantization, applied to weight matrices as they load.
 enum class Quantization : uint8_t { kNone, kInt8, kInt4 };
@@ -20,6 +35,7 @@ struct Precision {
   ComputeType compute = ComputeType::kAuto;
   Quantization quantization = Quantization::kNone;
   std::optional<KvType> kv;  // --kv-cache-dtype; unset, it follows `compute`
+  std::string_view scheme;   // a flag of kCheckpointSchemes, or empty
 };
 
 }  // namespace krait

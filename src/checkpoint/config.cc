@@ -19,6 +19,12 @@ Config Config::from_file(const std::filesystem::path& file, std::string_view ove
   return {std::move(root), file.string() + ": "};
 }
 
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& entry : object_->items()) names.push_back(entry.key());
+  return names;
+}
+
 const Json* Config::find(std::string_view key) const {
   const auto entry = object_->find(key);
   return entry == object_->end() || entry->is_null() ? nullptr : &*entry;

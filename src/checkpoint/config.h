@@ -31,6 +31,7 @@ class Config {
   std::string_view either(std::string_view key, std::string_view other) const {
     return has(key) ? key : other;
   }
+  std::vector<std::string> keys() const;
 
   // Without a fallback the key is required. Sizes and counts are whole numbers from 1 on.
   int size(std::string_view key, std::optional<int> fallback = {}, int limit = kMaxSize) const {

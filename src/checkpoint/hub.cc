@@ -91,9 +91,9 @@ class Repository {
   // The weights come last, so a snapshot that has them has all else.
   void fetch_model(HubClient& client) const {
     std::vector<HubFile> wanted;
-    for (const char* name :
-         {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-          "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"}) {
+    for (const char* name : {"generation_config.json", "tokenizer.json", "tokenizer_config.json",
+                             "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+                             "additional_chat_templates/tool_use.jinja", "hf_quant_config.json"}) {
       want(client, name, wanted);
     }
     if (want(client, kWeights, wanted)) return cache_.add(client, wanted);

@@ -1,9 +1,13 @@
 #include "checkpoint/safetensors.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <set>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/json.h"
 
@@ -82,7 +86,24 @@ DType StoredTensor::type() const {
   if (type_name == "BF16") return DType::kBF16;
   if (type_name == "F16") return DType::kF16;
   if (type_name == "F32") return DType::kF32;
-  throw Error("{}: {} has type {:?}; Krait reads BF16, F16 and F32", file->path().string(), name, type_name);
+  refuse(fmt::format("has type {:?}, not BF16, F16 or F32", type_name));
+}
+
+void StoredTensor::refuse(std::string_view complaint) const {
+  throw Error("{}: {} {}", file->path().string(), name, complaint);
+}
+
+void StoredTensor::check(const TensorShape& wanted, size_t element_bytes) const {
+  if (shape != wanted) refuse(fmt::format("has shape {}, but config.json calls for {}", shape, wanted));
+  if (bytes != std::accumulate(shape.begin(), shape.end(), element_bytes, std::multiplies()))
+    refuse(fmt::format("has {} bytes, which does not fit its shape and type", bytes));
+}
+
+std::vector<uint32_t> StoredTensor::to_words(size_t most) const {
+  std::vector<uint32_t> words(std::min<uint64_t>(most, ceil_div(bytes, sizeof(uint32_t))));
+  const std::span out = std::as_writable_bytes(std::span(words));
+  read(0, out.first(std::min<uint64_t>(out.size(), bytes)));
+  return words;
 }
 
 std::vector<float> StoredTensor::to_floats() const {

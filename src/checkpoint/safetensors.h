@@ -28,7 +28,14 @@ struct StoredTensor {
   DType type() const;
   void read(uint64_t first_byte, std::span<std::byte> out) const { file->read_at(offset + first_byte, out); }
   std::vector<float> to_floats() const;
+  // The first `most` 32-bit words, with zeros past the last byte.
+  std::vector<uint32_t> to_words(size_t most = SIZE_MAX) const;
   bool equals(const StoredTensor& other) const;
+
+  // Throws unless it has this shape, and the bytes for it.
+  void check(const TensorShape& wanted, size_t element_bytes) const;
+  // Throws "FILE: NAME complaint".
+  [[noreturn]] void refuse(std::string_view complaint) const;
 };
 
 // By name. The text model of a multimodal checkpoint is named as if it stood alone: "model.", not

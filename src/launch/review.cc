@@ -97,10 +97,15 @@ class Reviewer {
       precision.quantization = Quantization::kInt8;
     } else if (scheme == "int4") {
       precision.quantization = Quantization::kInt4;
+    } else if (const auto* stored = std::ranges::find(kCheckpointSchemes, scheme, &CheckpointScheme::flag);
+               stored != std::end(kCheckpointSchemes)) {
+      precision.scheme = stored->flag;
     } else if (scheme != "unquant") {
       const bool eight_bits = scheme.find('8') != std::string::npos && scheme.find('4') == std::string::npos;
       refuse("unsupported-value", "--quantization",
-             "Krait quantizes an unquantized checkpoint to int8 or int4", eight_bits ? "int8" : "int4");
+             "Krait reads FP8, GPTQ, AWQ and compressed-tensors checkpoints, and quantizes others to int8 or "
+             "int4",
+             eight_bits ? "int8" : "int4");
     }
   }
 

@@ -11,8 +11,7 @@ int64_t TensorPart::elements() const {
 
 const Matrix& Inventory::matrix(std::vector<TensorPart> parts, MatrixRole role, bool gated, double use) {
   int rows = 0;
-  for (const TensorPart& part : parts)
-    rows += static_cast<int>(part.transposed ? part.columns() : part.rows());
+  for (const TensorPart& part : parts) rows += part.matrix_rows();
   const MatrixShape shape{
       .outputs = gated ? rows / 2 : rows,
       .inputs = static_cast<int>(parts[0].transposed ? parts[0].rows() : parts[0].columns()),

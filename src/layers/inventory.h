@@ -33,13 +33,15 @@ struct TensorPart {
   int64_t columns() const { return shape.size() > 1 ? shape.back() : 1; }
   int64_t elements() const;
   int64_t rows() const { return row_count > 0 ? row_count : elements() / columns(); }
+  int matrix_rows() const { return static_cast<int>(transposed ? columns() : rows()); }
 };
 
 struct WeightMatrix {
   std::vector<TensorPart> parts;  // stacked by rows
   MatrixRole role = MatrixRole::kProjection;
   Matrix packed;
-  double use = 1;  // the chance that a token needs it, which is below 1 for an expert
+  double use = 1;              // the chance that a token needs it, which is below 1 for an expert
+  std::vector<Matrix> pieces;  // what holds its weights: one, unless its parts differ in format
 };
 
 struct WeightVector {

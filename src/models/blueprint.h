@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/precision.h"
-#include "checkpoint/safetensors.h"
 #include "models/model.h"
+#include "models/stored_weights.h"
 
 namespace krait {
 
@@ -47,12 +47,7 @@ class Blueprint {
   void load(Device& device, int pages, int slots, int rows, const std::function<void(double)>& progress);
 
  private:
-  const StoredTensor& find(const TensorPart& wanted) const;
-  void check_tensors(bool all_must_be_used) const;
-  DType stored_type(const WeightMatrix& matrix) const;
-
-  std::filesystem::path folder_;
-  TensorIndex tensors_;
+  std::unique_ptr<StoredWeights> stored_;  // until load()
   std::string family_;
   Inventory inventory_;
   std::unique_ptr<Model> model_;

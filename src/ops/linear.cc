@@ -1,5 +1,7 @@
 #include "ops/linear.h"
 
+#include <cstring>
+
 namespace krait {
 namespace {
 
@@ -11,9 +13,13 @@ size_t group_bytes(WeightFormat format) {
     case WeightFormat::kInt8:
       return kGroupSize + kScaleBytes;
     case WeightFormat::kInt4:
-      return kGroupSize / 2 + kScaleBytes;
     case WeightFormat::kInt4Refined:
-      return 2 * group_bytes(WeightFormat::kInt4);
+      return kGroupSize / 2 + kScaleBytes;
+    case WeightFormat::kScaledFP8:
+      return kGroupSize;
+    case WeightFormat::kScaledInt4:
+    case WeightFormat::kScaledInt4Dot:
+      return kGroupSize / 2;
     default:
       return kGroupSize * 2;
   }
@@ -22,8 +28,57 @@ size_t group_bytes(WeightFormat format) {
 }  // namespace
 
 size_t MatrixShape::packed_bytes() const {
-  return group_bytes(format) * ceil_div(inputs, kGroupSize) * round_up(outputs, kPanelWidth) *
-         (gated ? 2 : 1);
+  if (format == WeightFormat::kInt4Refined) return 2 * streamed_bytes();
+  return streamed_bytes() + (scaling.reordered ? sizeof(int32_t) * inputs : 0);
+}
+
+size_t MatrixShape::streamed_bytes() const {
+  size_t row_bytes = group_bytes(format) * ceil_div(inputs, kGroupSize);
+  if (is_scaled(format)) row_bytes += scaling.scale_bytes() * ceil_div(inputs, scaling.span);
+  return row_bytes * round_up(outputs, kPanelWidth) * (gated ? 2 : 1);
+}
+
+size_t code_bytes(WeightFormat format, int inputs) {
+  return format == WeightFormat::kScaledFP8 ? inputs : sizeof(uint32_t) * ceil_div(inputs, 8);
+}
+
+LinearOp piece_of(const LinearOp& op, size_t index) {
+  int first = 0;
+  for (const Matrix& earlier : op.weights.pieces.first(index)) first += earlier.shape.outputs;
+  LinearOp piece = op;
+  piece.weights = op.weights.pieces[index];
+  if (op.bias != nullptr) piece.bias += first;
+  if (op.scales != nullptr) piece.scales += first;
+  if (op.weights.shape.gated) {
+    piece.gated_by_output = index > 0;
+  } else {
+    piece.output = op.output.columns(first, piece.weights.shape.outputs);
+  }
+  return piece;
+}
+
+RowSource dequantized(RowSource codes, WeightFormat format, int inputs) {
+  const int rows = codes.rows;
+  const auto read = [codes = std::move(codes), format, inputs](int first_row, std::span<std::byte> out) {
+    const int count = static_cast<int>(out.size() / sizeof(float) / inputs);
+    const size_t row_bytes = code_bytes(format, inputs);
+    std::vector<uint8_t> bytes(count * row_bytes);
+    codes.read(first_row, std::as_writable_bytes(std::span(bytes)));
+    std::vector<float> weights(inputs);
+    for (int row = 0; row < count; ++row) {
+      const uint8_t* from = &bytes[row * row_bytes];
+      Scale scale;
+      for (int i = 0; i < inputs; ++i) {
+        if (i % kGroupSize == 0) scale = codes.scale(first_row + row, i);
+        const float code = format == WeightFormat::kScaledFP8
+                               ? e4m3_to_float(from[i])
+                               : static_cast<float>((from[i / 2] >> (i % 2 * 4) & 15) - 8);
+        weights[codes.order.empty() ? i : codes.order[i]] = scale.factor * code + scale.offset;
+      }
+      std::memcpy(&out[sizeof(float) * row * inputs], weights.data(), sizeof(float) * inputs);
+    }
+  };
+  return {.type = DType::kF32, .rows = rows, .read = read};
 }
 
 }  // namespace krait

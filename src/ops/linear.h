@@ -24,6 +24,27 @@ enum class WeightFormat : uint8_t {
   // apply the second to the largest outputs, so a pass reads half the bytes and the likely tokens still
   // get 8-bit logits.
   kInt4Refined,
+  // The codes of a quantized checkpoint, unchanged, with a Scale for each span of a row.
+  kScaledFP8,      // a code is an E4M3 number
+  kScaledInt4,     // a code is a nibble less 8
+  kScaledInt4Dot,  // likewise, and a device may quantize the input as for kInt4
+};
+
+constexpr bool is_scaled(WeightFormat format) { return format >= WeightFormat::kScaledFP8; }
+
+// weight = factor * code + offset
+struct Scale {
+  float factor = 1;
+  float offset = 0;
+};
+
+// How a matrix of a scaled format keeps its scales.
+struct Scaling {
+  int span = kGroupSize;   // consecutive codes of a row that share a Scale: a multiple of kGroupSize
+  bool offsets = false;    // or else all are zero. Only 4-bit codes have them.
+  bool reordered = false;  // the codes of a row are not in the order of the inputs
+
+  size_t scale_bytes() const { return sizeof(float) * (offsets ? 2 : 1); }
 };
 
 struct MatrixShape {
@@ -31,17 +52,22 @@ struct MatrixShape {
   int inputs = 0;
   bool gated = false;  // there are 2 * outputs rows, gates and then values: y = silu(gate) * value
   WeightFormat format = WeightFormat::kF32;
+  Scaling scaling;
 
   size_t packed_bytes() const;
   // What one product reads from memory.
-  size_t streamed_bytes() const { return packed_bytes() / (format == WeightFormat::kInt4Refined ? 2 : 1); }
-  size_t weight_count() const { return size_t{gated ? 2U : 1U} * outputs * inputs; }
+  size_t streamed_bytes() const;
+  int rows() const { return gated ? 2 * outputs : outputs; }
+  size_t weight_count() const { return static_cast<size_t>(rows()) * inputs; }
 };
 
 // Weights in the layout of the device that packed them.
 struct Matrix {
   MatrixShape shape;
   const std::byte* data = nullptr;
+  // In the place of `data`, runs of rows that differ in format. All but the last are whole panels; or, if the
+  // matrix is gated, they are its gates and its values.
+  std::span<const Matrix> pieces;
 };
 
 // A run of rows in host memory or a file. A matrix is packed from one or more, stacked.
@@ -50,7 +76,18 @@ struct RowSource {
   int rows = 0;
   // Fills `out` with whole rows from `first_row` on. Several threads call it at once.
   std::function<void(int first_row, std::span<std::byte> out)> read;
+
+  // For a scaled format `read` gives codes: a byte each, or nibbles, low first, with each row padded to whole
+  // 32-bit words. Code i of a row goes with input order[i], or if `order` is empty with input i.
+  std::function<Scale(int row, int code_index)> scale;
+  std::span<const int32_t> order;
 };
+
+// Of one row that a RowSource gives.
+size_t code_bytes(WeightFormat format, int inputs);
+
+// The float32 weights that a source of codes stands for.
+RowSource dequantized(RowSource codes, WeightFormat format, int inputs);
 
 // output = scales * (weights * norm(input) + bias), then the gate or the activation.
 struct LinearOp {
@@ -63,7 +100,11 @@ struct LinearOp {
   const float* scales = nullptr;  // likewise
   bool squared_relu = false;
   Rows output;
-  bool accumulate = false;  // add to what the output holds, as for a residual stream
+  bool accumulate = false;       // add to what the output holds, as for a residual stream
+  bool gated_by_output = false;  // multiply by the silu of what the output holds
 };
+
+// The product with one piece of the weights. In order, they do what `op` does. A gated one cannot accumulate.
+LinearOp piece_of(const LinearOp& op, size_t index);
 
 }  // namespace krait

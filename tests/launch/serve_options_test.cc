@@ -88,7 +88,7 @@ TEST(ServeOptions, ListsWhatHasNoEffectOnce) {
 TEST(ServeOptions, RefusesWithTheReasonAndTheEdit) {
   EXPECT_TRUE(refuses("m --nnodes 2", "one machine"));
   EXPECT_TRUE(refuses("m --ssl-keyfile k --lora-paths a=b", "Drop it. --lora-paths a=b is refused"));
-  EXPECT_TRUE(refuses("m --quantization fp8", "Use int8"));
+  EXPECT_TRUE(refuses("m --quantization w8a8_int8", "Use int8"));
   EXPECT_TRUE(refuses("m --chat-template chatml", "Jinja file"));
   EXPECT_TRUE(refuses("m --admin-api-key hunter2", "--admin-api-key REDACTED"));
   EXPECT_TRUE(refuses("m --api-key=", "empty"));

@@ -249,7 +249,7 @@ def test_the_printed_command_is_safe_to_paste():
 
 def test_checks_for_krait_itself():
     assert check_json("--", "m", "--attention-backend", "cutedsl_mla", ROUNDING)["ok"]
-    result = check_json("--", *shlex.split("m --nnodes 2 --quantization awq --threads 2"))
+    result = check_json("--", *shlex.split("m --nnodes 2 --quantization mxfp4 --threads 2"))
     assert [error["flags"] for error in result["errors"]] == [["--nnodes"], ["--quantization"]]
     assert result["fix"]["command"] == "krait serve m --quantization int4 --threads 2"
 

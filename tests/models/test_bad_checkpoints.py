@@ -27,7 +27,6 @@ def edit_config(folder, text, whole):
     ("text", "whole", "words"),
     [
         ({}, {"model_type": "gpt\n2"}, r'"gpt\n2" is not a family'),
-        ({}, {"quantization_config": {"quant_method": "awq"}}, 'quant_method is "awq"'),
         ({"hidden_size": 128}, {}, "has shape [515, 96], but config.json calls for [515, 128]"),
         (
             {"hidden_size": "96"},

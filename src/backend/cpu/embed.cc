@@ -26,10 +26,24 @@ void add_quantized(const std::byte* panel, int row, std::span<float> out) {
   }
 }
 
-void read_row(WeightFormat format, const PanelLayout& layout, const std::byte* panel, int row,
+template <class Codes>
+void read_scaled(const Matrix& table, const std::byte* panel, int row, std::span<float> out) {
+  const PanelLayout layout(table.shape);
+  const int32_t* order = input_order(table);
+  for (int i = 0; i < table.shape.inputs; ++i) {
+    const int group = i / kGroupSize;
+    const auto* header = reinterpret_cast<const SpanHeader*>(panel + layout.header_at<Codes>(group));
+    const auto* codes = reinterpret_cast<const Codes*>(panel + layout.codes_at<Codes>(group));
+    out[order != nullptr ? order[i] : i] =
+        header->factors[row] * static_cast<float>(codes->code(row, i % kGroupSize)) +
+        (layout.has_offsets() ? header->offsets[row] : 0);
+  }
+}
+
+void read_row(const Matrix& table, const PanelLayout& layout, const std::byte* panel, int row,
               std::span<float> out) {
   std::ranges::fill(out, 0.0F);
-  switch (format) {
+  switch (table.shape.format) {
     case WeightFormat::kF32:
       return read_plain<float>(panel, row, out);
     case WeightFormat::kF16:
@@ -45,6 +59,11 @@ void read_row(WeightFormat format, const PanelLayout& layout, const std::byte* p
       [[fallthrough]];
     case WeightFormat::kInt4:
       return add_quantized<Int4Block>(panel, row, out);
+    case WeightFormat::kScaledFP8:
+      return read_scaled<FP8Codes>(table, panel, row, out);
+    case WeightFormat::kScaledInt4:
+    case WeightFormat::kScaledInt4Dot:
+      return read_scaled<Int4Codes>(table, panel, row, out);
   }
 }
 
@@ -57,7 +76,7 @@ void embed(Context& context, const Matrix& table, float scale, Rows output) {
     const std::byte* panel = table.data + token / kPanelWidth * layout.panel_bytes;
     const int row = token % kPanelWidth;
     const std::span out(output.row(task), layout.groups * kGroupSize);
-    read_row(table.shape.format, layout, panel, row, out);
+    read_row(table, layout, panel, row, out);
     for (float& value : out) value *= scale;
   });
 }

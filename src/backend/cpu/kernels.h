@@ -55,6 +55,8 @@ struct Context {
 // Each kernel runs the best version that the processor supports. Device says what they do.
 Matrix pack(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
             std::byte* memory);
+Matrix pack_scaled(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
+                   std::byte* memory);
 void embed(Context& context, const Matrix& table, float scale, Rows output);
 void linears(Context& context, std::span<const LinearOp> ops);
 void experts(Context& context, const ExpertsOp& op);

@@ -45,10 +45,10 @@ Ints read_all(std::span<const std::byte> piece) {
 double bytes_per_second(Context& context, std::span<const Matrix> matrices) {
   std::vector<std::span<const std::byte>> pieces;
   double bytes = 0;
-  for (const auto& [shape, data] : matrices) {
-    const size_t size = shape.streamed_bytes();
+  for (const Matrix& matrix : matrices) {
+    const size_t size = matrix.shape.streamed_bytes();
     for (size_t done = 0; done < size; done += kPieceBytes)
-      pieces.emplace_back(data + done, std::min(kPieceBytes, size - done));
+      pieces.emplace_back(matrix.data + done, std::min(kPieceBytes, size - done));
     bytes += static_cast<double>(size);
   }
   // Processors differ in the number of streams that they read fastest.
@@ -88,7 +88,8 @@ double float_rate(Context& context) {
 }
 
 double arithmetic_rate(Context& context, WeightFormat format) {
-  if (format == WeightFormat::kInt8 || format == WeightFormat::kInt4) {
+  if (format == WeightFormat::kInt8 || format == WeightFormat::kInt4 ||
+      format == WeightFormat::kScaledInt4Dot) {
     return multiply_adds_per_second(context, kInts, kQuad, [](Ints operand, Ints sum) KRAIT_INLINE_LAMBDA {
       return IntegerDot<Int4Block>::add(hn::BitCast(ByteTag(), sum), operand, sum);
     });

@@ -23,7 +23,7 @@ template <class Format>
 struct Pass {
   const typename Format::InputGroup* inputs;  // [groups][stride], which makes one stream
   int stride;
-  int groups;
+  const PanelLayout& layout;
   int index = 0;
   int passes = 1;
 };
@@ -38,7 +38,7 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
   constexpr int kSweeps = kPanelVectors / kVectors;
   // A single sweep fetches a little ahead of itself. Several share out the next panel between them.
   const int sweeps = kSweeps * pass.passes;
-  const size_t panel_bytes = sizeof(Unit) * Format::kUnitsPerGroup * pass.groups;
+  const size_t panel_bytes = pass.layout.panel_bytes;
   [[maybe_unused]] const size_t step = ceil_div(kCacheLine, sweeps);
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
     [[maybe_unused]] size_t ahead =
@@ -47,17 +47,36 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
     Floats sums[kPanels][kRows][kVectors];
     HWY_UNROLL(2)
     for (int i = 0; i < kPanels; ++i) out[i].open(column, sums[i]);
+    size_t at = 0;  // bytes into each panel
+    const auto advance = [&](size_t bytes) KRAIT_INLINE_LAMBDA {
+      if constexpr (kPanels == 1) {
+        HWY_UNROLL(17)
+        for (size_t line = 0; line < bytes / kCacheLine; ++line, ahead += step) prefetch(panels[0] + ahead);
+      }
+      return std::exchange(at, at + bytes);
+    };
+    // Only scaled formats have more than one span.
     const auto* inputs = pass.inputs;
-    for (size_t unit = 0; unit < size_t{Format::kUnitsPerGroup} * pass.groups; inputs += pass.stride) {
-      for (int part = 0; part < Format::kUnitsPerGroup; ++part, ++unit) {
-        if constexpr (kPanels == 1) {
-          HWY_UNROLL(17)
-          for (size_t line = 0; line < sizeof(Unit) / kCacheLine; ++line, ahead += step)
-            prefetch(panels[0] + ahead);
+    for (int left = pass.layout.groups; left > 0;) {
+      const bool offsets = pass.layout.has_offsets();
+      const size_t header = at;
+      if constexpr (ScaledFormat<Format>) advance(sizeof(SpanHeader::factors));
+      if (ScaledFormat<Format> && offsets) advance(sizeof(SpanHeader::offsets));
+      for (const int end = ScaledFormat<Format> ? std::max(left - pass.layout.span_groups, 0) : 0; left > end;
+           --left, inputs += pass.stride) {
+        for (int part = 0; part < Format::kUnitsPerGroup; ++part) {
+          const size_t place = advance(sizeof(Unit));
+          HWY_UNROLL(2)
+          for (int i = 0; i < kPanels; ++i) {
+            const Unit& unit = *reinterpret_cast<const Unit*>(panels[i] + place);
+            if constexpr (ScaledFormat<Format>) {
+              Format::add(unit, reinterpret_cast<const SpanHeader*>(panels[i] + header), offsets, column,
+                          inputs, sums[i]);
+            } else {
+              Format::add(unit, part, column, inputs, sums[i]);
+            }
+          }
         }
-        HWY_UNROLL(2)
-        for (int i = 0; i < kPanels; ++i)
-          Format::add(reinterpret_cast<const Unit*>(panels[i])[unit], part, column, inputs, sums[i]);
       }
     }
     HWY_UNROLL(2)
@@ -88,7 +107,8 @@ class Product {
 
   void prepare(int tile, Workspace& workspace) const {
     const int padded = layout_.groups * kGroupSize;
-    auto* values = workspace.get<float>(padded);
+    const int32_t* order = input_order(op_.weights);
+    auto* values = workspace.get<float>(2 * padded);
     std::fill(values + op_.input.width, values + padded, 0.0F);
     const int rows = rows_in(tile);
     for (int i = 0, row = first_row(tile); i < rows; ++i, ++row) {
@@ -96,6 +116,10 @@ class Product {
                 op_.input.width, values);
       if (op_.input_gates.data != nullptr)
         scale(values, 1 / (1 + std::exp(-*op_.input_gates.row(row))), padded, values);
+      if (order != nullptr) {
+        std::copy_n(values, op_.input.width, values + padded);
+        for (int k = 0; k < op_.input.width; ++k) values[k] = values[padded + order[k]];
+      }
       InputGroup* groups = inputs_of(tile) + i;
       for (int group = 0; group < layout_.groups; ++group)
         Format::store_group(values + group * kGroupSize, groups[group * rows]);
@@ -125,8 +149,7 @@ class Product {
       if (index == std::exchange(last_index, index)) continue;
       const std::byte* second = panel(layout_.panels + index);
       const PanelSums out{outputs + index * kPanelWidth, 0, 1};
-      multiply_tile<1, 1, Format>(&second, &out,
-                                  {inputs_of(tile) + row_in_tile, rows_in(tile), layout_.groups});
+      multiply_tile<1, 1, Format>(&second, &out, {inputs_of(tile) + row_in_tile, rows_in(tile), layout_});
     }
   }
 
@@ -143,7 +166,7 @@ class Product {
   void multiply_row(int first_index, int end_index) const {
     HWY_ALIGN_MAX float sums[2][kPanelWidth];
     const PanelSums out[] = {{sums[0], 0}, {sums[1], 0}};
-    const Pass<Format> pass{inputs_, 1, layout_.groups};
+    const Pass<Format> pass{inputs_, 1, layout_};
     const bool gated = op_.weights.shape.gated;
     for (int index = first_index; index < end_index; ++index) {
       const int second = index + plan_.spacing;
@@ -161,7 +184,7 @@ class Product {
     const PanelSums out[] = {{sums[0][0], kPanelWidth}, {sums[1][0], kPanelWidth}};
     for (int tile = first_tile; tile < end_tile; ++tile) {
       const Rows outputs = op_.output.slice(first_row(tile), rows_in(tile));
-      const Pass<Format> pass{inputs_of(tile), outputs.count, layout_.groups, tile - first_tile,
+      const Pass<Format> pass{inputs_of(tile), outputs.count, layout_, tile - first_tile,
                               end_tile - first_tile};
       for (int row = 0; row < outputs.count; ++row)
         prefetch(outputs.row(row) + index * kPanelWidth, kPanelWidth);
@@ -185,6 +208,7 @@ class Product {
       Floats result = biased(sums + i, column);
       if (op_.weights.shape.gated)
         result = hn::Mul(silu(result), biased(values + i, op_.output.width + column));
+      if (op_.gated_by_output) result = hn::Mul(silu(load(out + column)), result);
       if (op_.squared_relu) result = hn::IfThenZeroElse(hn::Lt(result, splat(0)), hn::Mul(result, result));
       store(op_.accumulate ? hn::Add(result, load(out + column)) : result, out + column);
     }
@@ -216,6 +240,7 @@ void run_linears(Context& context, std::span<const LinearOp> ops) {
   plans.clear();
   ProductPlan next;
   for (const LinearOp& op : ops) {
+    if (!op.weights.pieces.empty()) continue;
     size_t input_bytes = static_cast<size_t>(op.output.count) * ceil_div(op.input.width, kGroupSize);
     with_format(op.weights.shape.format, [&]<class Format>() HWY_ATTR {
       next.tiles = ceil_div(op.output.count, Format::kRows);
@@ -242,6 +267,9 @@ void run_linears(Context& context, std::span<const LinearOp> ops) {
     if (plan.op->weights.shape.format != WeightFormat::kInt4Refined) continue;
     const Product<QuantizedFormat<Int4Block>> product(plan, inputs);
     context.pool.run(plan.op->output.count, [&](int row, int /*thread*/) HWY_ATTR { product.refine(row); });
+  }
+  for (const LinearOp& op : ops) {
+    for (size_t i = 0; i < op.weights.pieces.size(); ++i) run_linears(context, std::array{piece_of(op, i)});
   }
 }
 

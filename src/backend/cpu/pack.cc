@@ -31,19 +31,16 @@ void transpose_row(const std::byte* raw, int inputs, int row, Tile* tiles) {
 // Fills the first `count` rows of the tiles with the stacked sources' rows from `first` on.
 void read_rows(std::span<const RowSource> sources, int first, int count, int inputs, std::byte* raw,
                Tile* tiles) {
-  int row = 0;
-  for (const RowSource& source : sources) {
-    const int taken = std::clamp(source.rows - first, 0, count - row);
+  for_row_runs(sources, first, count, [&](const RowSource& source, int from, int row, int taken) HWY_ATTR {
     const size_t row_bytes = inputs * size_of(source.type);
-    if (taken > 0) source.read(first, {raw, taken * row_bytes});
+    source.read(from, {raw, taken * row_bytes});
     for (int i = 0; i < taken; ++i, ++row) {
       const auto transpose = source.type == DType::kF32   ? transpose_row<float>
                              : source.type == DType::kF16 ? transpose_row<hwy::float16_t>
                                                           : transpose_row<hwy::bfloat16_t>;
       transpose(raw + i * row_bytes, inputs, row, tiles);
     }
-    first = std::max(first - source.rows, 0);
-  }
+  });
 }
 
 template <class T>
@@ -167,6 +164,8 @@ Matrix run_pack(Context& context, MatrixShape shape, std::span<const RowSource> 
       case WeightFormat::kInt4Refined:
         store_quantized<Int4Block>(tiles, layout.groups, panel);
         return store_quantized<Int4Block>(tiles, layout.groups, panel + layout.panels * layout.panel_bytes);
+      default:  // pack_scaled() takes the rest
+        return;
     }
   });
   return {shape, memory};
@@ -182,6 +181,7 @@ namespace krait::cpu {
 HWY_EXPORT(run_pack);
 Matrix pack(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
             std::byte* memory) {
+  if (is_scaled(shape.format)) return pack_scaled(context, shape, sources, memory);
   return HWY_DYNAMIC_DISPATCH(run_pack)(context, shape, sources, memory);
 }
 

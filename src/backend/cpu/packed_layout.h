@@ -2,6 +2,7 @@
 
 #include <hwy/base.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "ops/linear.h"
@@ -33,13 +34,12 @@ struct Int8Block {
   int code(int row, int input) const { return codes[input / kQuad][row][input % kQuad]; }
 };
 
-// Likewise. A nibble holds code + 8: the low ones an even quad, the high ones the next.
-struct Int4Block {
+// Likewise, without the scales. A nibble holds code + 8: the low ones an even quad, the high ones the next.
+struct Int4Codes {
   static constexpr int kLeast = -8;
   static constexpr int kMost = 7;
 
   uint8_t codes[kQuadsPerGroup / 2][kPanelWidth][kQuad];
-  hwy::float16_t scales[kPanelWidth];
 
   int code(int row, int input) const {
     const int quad = input / kQuad;
@@ -47,17 +47,69 @@ struct Int4Block {
   }
 };
 
+struct Int4Block : Int4Codes {
+  hwy::float16_t scales[kPanelWidth];
+};
+
+struct FP8Codes {
+  uint8_t codes[kGroupSize][kPanelWidth];
+
+  float code(int row, int input) const { return e4m3_to_float(codes[input][row]); }
+};
+
+// A panel of a scaled format is a list of spans: this header, and then the span's Int4Codes or FP8Codes.
+// The order of a reordered matrix's inputs follows its last panel.
+struct SpanHeader {
+  float factors[kPanelWidth];
+  float offsets[kPanelWidth];  // left out unless the matrix has offsets
+};
+
 struct PanelLayout {
   explicit PanelLayout(const MatrixShape& shape)
       : groups(ceil_div(shape.inputs, kGroupSize)),
         output_panels(ceil_div(shape.outputs, kPanelWidth)),
         panels(output_panels * (shape.gated ? 2 : 1)),
-        panel_bytes(shape.streamed_bytes() / panels) {}
+        panel_bytes(shape.streamed_bytes() / panels),
+        span_groups(shape.scaling.span / kGroupSize),
+        header_bytes(shape.scaling.scale_bytes() * kPanelWidth) {}
+
+  bool has_offsets() const { return header_bytes == sizeof(SpanHeader); }
+
+  // Bytes from the start of a scaled panel to a group's codes, and to its span's header.
+  template <class Codes>
+  size_t codes_at(int group) const {
+    return (group / span_groups + 1) * header_bytes + group * sizeof(Codes);
+  }
+  template <class Codes>
+  size_t header_at(int group) const {
+    return codes_at<Codes>(group - group % span_groups) - header_bytes;
+  }
 
   int groups;  // in a row
   int output_panels;
   int panels;  // those of a refined matrix's second half follow, from this index on
   size_t panel_bytes;
+  int span_groups;
+  size_t header_bytes;
 };
+
+// Calls body(source, its first row, rows before it, rows) for each source that has some of the `count`
+// stacked rows from `first` on.
+template <class Body>
+void for_row_runs(std::span<const RowSource> sources, int first, int count, const Body& body) {
+  int done = 0;
+  for (const RowSource& source : sources) {
+    const int taken = std::clamp(source.rows - first, 0, count - done);
+    if (taken > 0) body(source, first, done, taken);
+    done += taken;
+    first = std::max(first - source.rows, 0);
+  }
+}
+
+// The input that each code of a row goes with, or null if they are in order.
+inline const int32_t* input_order(const Matrix& matrix) {
+  if (!matrix.shape.scaling.reordered) return nullptr;
+  return reinterpret_cast<const int32_t*>(matrix.data + matrix.shape.streamed_bytes());
+}
 
 }  // namespace krait::cpu

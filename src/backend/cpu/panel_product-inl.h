@@ -82,18 +82,24 @@ HWY_INLINE Floats multiply_add(Floats left, Floats right, Floats sum) {
 }
 
 // sums += one column of the left operand times one row of a panel.
-template <int kRows, int kVectors, class T>
-HWY_INLINE void add_outer_product(const float* left, size_t row_stride, const T* panel_row,
+template <class T = float, int kRows, int kVectors>
+HWY_INLINE void add_outer_vectors(const float* left, size_t row_stride, const Floats (&right)[kVectors],
                                   Floats (&sums)[kRows][kVectors]) {
-  Floats right[kVectors];
-  HWY_UNROLL(8)
-  for (int v = 0; v < kVectors; ++v) right[v] = load_panel_vector(panel_row + v * kLanes);
   HWY_UNROLL(8)
   for (int row = 0; row < kRows; ++row) {
     const Floats factor = hn::BitCast(kFloats, splat_bits(left + row * row_stride));
     HWY_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) sums[row][v] = multiply_add<T>(factor, right[v], sums[row][v]);
   }
+}
+
+template <int kRows, int kVectors, class T>
+HWY_INLINE void add_outer_product(const float* left, size_t row_stride, const T* panel_row,
+                                  Floats (&sums)[kRows][kVectors]) {
+  Floats right[kVectors];
+  HWY_UNROLL(8)
+  for (int v = 0; v < kVectors; ++v) right[v] = load_panel_vector(panel_row + v * kLanes);
+  add_outer_vectors<T>(left, row_stride, right, sums);
 }
 
 // out = keep * out + left[rows][depth] * panel[depth][kPanelWidth]. Every sum runs in order of depth, so a

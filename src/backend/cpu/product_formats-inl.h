@@ -10,6 +10,7 @@
 
 #include "backend/cpu/panel_product-inl.h"
 #include "backend/cpu/quantized_product-inl.h"
+#include "backend/cpu/scaled_product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
@@ -52,7 +53,7 @@ struct QuantizedFormat {
   template <class Sums>
   static HWY_INLINE void add(const Unit& unit, int /*part*/, int column, const InputGroup* inputs,
                              Sums& sums) {
-    add_block(unit, column, inputs, sums);
+    add_block(unit, unit.scales, column, inputs, sums);
   }
 };
 
@@ -75,6 +76,12 @@ void with_format(WeightFormat format, const Body& body) {
     case WeightFormat::kInt4:
     case WeightFormat::kInt4Refined:
       return body.template operator()<QuantizedFormat<Int4Block>>();
+    case WeightFormat::kScaledFP8:
+      return body.template operator()<FP8Format>();
+    case WeightFormat::kScaledInt4:
+      return body.template operator()<ScaledInt4Format>();
+    case WeightFormat::kScaledInt4Dot:
+      return body.template operator()<ScaledInt4DotFormat>();
   }
 }
 

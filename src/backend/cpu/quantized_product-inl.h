@@ -34,8 +34,8 @@ struct QuantizedGroup {
 // How one kind of block meets the processor's instructions.
 template <class Block>
 struct IntegerDot {
-  static constexpr bool kNibbles = hwy::IsSame<Block, Int4Block>();
-  static constexpr int kOffset = kNibbles ? -Int4Block::kLeast : (kHasVnni ? 128 : 0);
+  static constexpr bool kNibbles = std::is_base_of_v<Int4Codes, Block>;
+  static constexpr int kOffset = kNibbles ? -Int4Codes::kLeast : (kHasVnni ? 128 : 0);
   // A group of nibbles cannot overflow two 16-bit sums: 16 * 15 * 127 < 2^15, also with the offset's share.
   static constexpr bool kShortSums = kNibbles && kHasOnlyPairs;
 
@@ -80,8 +80,9 @@ struct IntegerDot {
   }
 };
 
+// Returns the sum of the codes.
 template <class Block>
-HWY_INLINE void quantize_group(const float* values, QuantizedGroup& group) {
+HWY_INLINE int quantize_group(const float* values, QuantizedGroup& group) {
   // Compared as integers, a NaN is the largest magnitude, and reaches the output through the scale.
   Ints magnitudes = hn::Zero(kInts);
   for (int i = 0; i < kGroupSize; i += kLanes) {
@@ -97,12 +98,14 @@ HWY_INLINE void quantize_group(const float* values, QuantizedGroup& group) {
     sum = hn::Add(sum, codes);
   }
   group.scale = largest * (1.0F / 127);
-  group.start = IntegerDot<Block>::start(static_cast<int16_t>(hn::ReduceSum(kInts, sum)));
+  const auto total = static_cast<int16_t>(hn::ReduceSum(kInts, sum));
+  group.start = IntegerDot<Block>::start(total);
+  return total;
 }
 
 // sums += one block times inputs[kRows], for kVectors vectors of the block's outputs from `column` on.
-template <int kRows, int kVectors, class Block>
-HWY_INLINE void add_block(const Block& block, int column, const QuantizedGroup* inputs,
+template <int kRows, int kVectors, class Block, class Factor, class Group>
+HWY_INLINE void add_block(const Block& block, const Factor* factors, int column, const Group* inputs,
                           Floats (&sums)[kRows][kVectors]) {
   using Dot = IntegerDot<Block>;
   Ints totals[kRows][kVectors];
@@ -124,7 +127,7 @@ HWY_INLINE void add_block(const Block& block, int column, const QuantizedGroup* 
   }
   HWY_UNROLL(8)
   for (int v = 0; v < kVectors; ++v) {
-    const Floats scales = load(block.scales + column + v * kLanes);
+    const Floats scales = load(factors + column + v * kLanes);
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
       sums[row][v] =

@@ -8,6 +8,8 @@ const float* row_of(const Matrix& matrix, size_t row) {
 }
 
 void linear(const LinearOp& op) {
+  for (size_t i = 0; i < op.weights.pieces.size(); ++i) linear(piece_of(op, i));
+  if (!op.weights.pieces.empty()) return;
   for (int row = 0; row < op.output.count; ++row) {
     const float* input = op.input.row(op.input_rows != nullptr ? op.input_rows[row] : row);
     const Vector x = normalized({input, input + op.input.width}, op.norm);
@@ -18,6 +20,7 @@ void linear(const LinearOp& op) {
     };
     for (int i = 0; i < op.output.width; ++i) {
       double y = op.weights.shape.gated ? silu(product(i)) * product(op.output.width + i) : product(i);
+      if (op.gated_by_output) y *= silu(op.output.row(row)[i]);
       if (op.squared_relu) y *= std::max(y, 0.0);
       op.output.row(row)[i] = static_cast<float>(op.accumulate ? op.output.row(row)[i] + y : y);
     }

@@ -25,7 +25,9 @@ class ReferenceDevice final : public Device {
 
   Matrix pack(const MatrixShape& shape, std::span<const RowSource> sources) override {
     std::vector<float>& weights = memory_.emplace_back();
-    for (const RowSource& source : sources) {
+    for (const RowSource& given : sources) {
+      const RowSource source =
+          is_scaled(shape.format) ? dequantized(given, shape.format, shape.inputs) : given;
       const size_t count = static_cast<size_t>(source.rows) * shape.inputs;
       std::vector<std::byte> raw(count * size_of(source.type));
       source.read(0, raw);
