@@ -8,20 +8,18 @@ import subprocess
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-
-from support.checkpoints import make_checkpoint
+from support.checkpoints import edit_config, make_checkpoint
 from support.parity import EXACT, assert_exact, generate, random_prompt, score
 from support.quantized import (
     PROJECTIONS,
     awq,
     compressed_tensors,
-    edit_json,
     fp8,
     gptq,
     pack_quantized,
     quantize_checkpoint,
 )
-from support.server import KRAIT, serve
+from support.server import KRAIT, refusal, serve
 
 EXPERTS = {
     "num_experts": 5,
@@ -111,9 +109,11 @@ def dry_run(folder, *flags):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
-def refusal(folder, *flags):
-    command = [KRAIT, "serve", "--model-path", folder, "--port", "0", *flags]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+def late_refusal(folder):
+    """Some faults show only once the weights are loading, after the first lines of the log."""
+    result = subprocess.run(
+        [KRAIT, "serve", "--model-path", folder, "--port", "0"], capture_output=True, text=True, timeout=60
+    )
     assert result.returncode == 1
     return result.stderr.splitlines()[-1]
 
@@ -141,7 +141,7 @@ def test_default_mode_only_rounds_the_inputs(tmp_path, case):
     ("case", "bits"), [("fp8 tensors", 8.2), ("gptq in many orders", 4.7), ("gptq exceptions", 13)]
 )
 def test_weights_stay_packed_and_config_alone_gives_their_size(tmp_path, case, bits):
-    model, folder = make_case(tmp_path, case, hidden_size=256, intermediate_size=512)
+    model, folder = make_case(tmp_path, case, hidden_size=256, intermediate_size=512, num_attention_heads=8)
     layers = sum(parameter.numel() for parameter in model.model.layers.parameters() if parameter.ndim == 2)
     size = weight_size(folder)
     assert size < weight_size(tmp_path / "plain") - layers * (32 - bits) / 8 / 1024 + 30
@@ -166,7 +166,7 @@ def test_size_from_config_alone_leaves_out_ignored_modules(tmp_path, settings):
 
 def test_modelopt_describes_itself_in_a_file_of_its_own(tmp_path):
     model, folder = make_case(tmp_path, "fp8 tensors")
-    edit_json(folder / "config.json", quantization_config=None)
+    edit_config(folder, {"quantization_config": None})
     assert "is quantized in a way that config.json does not describe" in refusal(folder)
     described = {
         "producer": {"name": "modelopt"},
@@ -241,7 +241,7 @@ def test_wrong_or_missing_tensor_is_named(tmp_path, case):
         changed = tensors | {MODULE + suffix: change(tensors[MODULE + suffix])}
         kept = {name: tensor.contiguous() for name, tensor in changed.items() if tensor is not None}
         save_file(kept, folder / "model.safetensors")
-        assert f"{MODULE}{suffix} {words}" in refusal(folder)
+        assert f"{MODULE}{suffix} {words}" in late_refusal(folder)
 
 
 def test_only_extra_tensors_that_change_nothing_are_passed_over(tmp_path):

@@ -1,14 +1,14 @@
 """Quantizes a checkpoint in the layouts that publishers use.
 
-A writer maps a weight to the tensors that are stored for it, by suffix, and to the values that they stand for.
+A writer maps a weight to the tensors that are stored for it, by suffix, and to the values they stand for.
 """
 
-import json
 import re
 import shutil
 
 import torch
 from safetensors.torch import load_file, save_file
+from support.checkpoints import edit_config
 from torch.nn.functional import pad
 
 PROJECTIONS = r"layers\..*(_proj(_qkv|_qkvz|_z|_with_mqa)?)(\.weight)?$"
@@ -99,10 +99,6 @@ def compressed_tensors(*weights, **settings):
     return {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ["lm_head"]} | settings
 
 
-def edit_json(path, **entries):
-    path.write_text(json.dumps(json.loads(path.read_text()) | entries))
-
-
 def quantize_checkpoint(plain, folder, config, writers):
     """Copies `plain` to `folder`, quantized, and leaves the dequantized weights in `plain`.
 
@@ -125,4 +121,4 @@ def quantize_checkpoint(plain, folder, config, writers):
                 stored[name + suffix.removeprefix("weight")] = part.contiguous()
     save_file(stored, folder / "model.safetensors", {"format": "pt"})
     save_file(weights, plain / "model.safetensors", {"format": "pt"})
-    edit_json(folder / "config.json", quantization_config=config)
+    edit_config(folder, {"quantization_config": config})

@@ -263,7 +263,7 @@ void run_linears(Context& context, std::span<const LinearOp> ops) {
   share_out(context, &ProductPlan::first_task, inputs,
             [&](const auto& product, int first, int end, int /*thread*/)
                 HWY_ATTR { product.multiply(first, end); });
-  for (const ProductPlan& plan : std::span(plans).first(ops.size())) {
+  for (const ProductPlan& plan : std::span(plans).first(plans.size() - 1)) {
     if (plan.op->weights.shape.format != WeightFormat::kInt4Refined) continue;
     const Product<QuantizedFormat<Int4Block>> product(plan, inputs);
     context.pool.run(plan.op->output.count, [&](int row, int /*thread*/) HWY_ATTR { product.refine(row); });
