@@ -14,6 +14,9 @@ Config Config::from_file(const std::filesystem::path& file, std::string_view ove
   if (!overrides.empty()) {
     const Json patch = parse_json(overrides, "--json-model-override-args");
     if (!patch.is_object()) throw Error("--json-model-override-args must be a JSON object");
+    // The language model of a multimodal config reads nothing from the top level.
+    if (const auto text = root->find("text_config"); text != root->end() && text->is_object())
+      text->merge_patch(patch);
     root->merge_patch(patch);
   }
   return {std::move(root), file.string() + ": "};

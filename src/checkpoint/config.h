@@ -18,7 +18,7 @@ class Config {
   static constexpr int kMaxSize = 1 << 24;
   static constexpr int kMaxCount = 1 << 13;  // of layers, heads and a head's elements: products fit an int
 
-  // `overrides` is a JSON object to merge over the file, or empty.
+  // `overrides` is a JSON object to merge over the file and over its text_config, or empty.
   static Config from_folder(const std::filesystem::path& folder, std::string_view overrides = {}) {
     return from_file(folder / "config.json", overrides);
   }

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support.checkpoints import make_checkpoint
+from support.checkpoints import COMMON, edit_config, make_checkpoint
 from support.parity import EXACT, assert_exact, generate, random_prompt, score
 from support.server import serve
 
@@ -77,6 +77,18 @@ def test_config_in_the_older_spelling_as_windows_saves_it(tmp_path):
     config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
     (tmp_path / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8-sig", newline="\r\n")
     assert_exact(model, tmp_path)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_overrides_reach_the_language_model(tmp_path, nested):
+    rope = YARN | {"partial_rotary_factor": 0.25}
+    model = make_checkpoint(tmp_path, "qwen3_5", rope_parameters=rope)
+    config = json.loads((tmp_path / "config.json").read_text())
+    edit_config(
+        tmp_path, {"text_config": config["text_config"] | {"rope_parameters": COMMON["rope_parameters"]}}
+    )
+    overrides = {"text_config": {"rope_parameters": rope}} if nested else {"rope_scaling": rope}
+    assert_exact(model, tmp_path, "--json-model-override-args", json.dumps(overrides))
 
 
 def test_a_stored_head_that_differs_wins_over_tying(tmp_path):
