@@ -98,10 +98,10 @@ def main() -> None:
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
-    no_special_tokens = {"pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
-    config = transformers.AutoConfig.for_model(**SHAPES[arguments.shapes], **no_special_tokens)
+    no_special_tokens = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
+    config = transformers.AutoConfig.for_model(**SHAPES[arguments.shapes] | no_special_tokens)
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
     model.to_empty(device="cpu").tie_weights()
     for name, tensor in model.state_dict().items():
         fill(name, tensor, config.model_type.startswith("qwen3_5"))
