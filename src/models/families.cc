@@ -18,6 +18,7 @@ ModelBuilder find_family(const std::string& model_type) {
       {"granitemoehybrid", build_granitemoehybrid},
       {"kimi_linear", build_kimi_linear},
       {"lfm2", build_lfm2},
+      {"lfm2_moe", build_lfm2_moe},
       {"llama", build_llama},
       {"mamba2", build_mamba2},
       {"nemotron_h", build_nemotron_h},

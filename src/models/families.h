@@ -11,6 +11,7 @@ std::unique_ptr<Model> build_glm4_moe_lite(const ModelSpec& spec, Inventory& inv
 std::unique_ptr<Model> build_granitemoehybrid(const ModelSpec& spec, Inventory& inventory);
 std::unique_ptr<Model> build_kimi_linear(const ModelSpec& spec, Inventory& inventory);
 std::unique_ptr<Model> build_lfm2(const ModelSpec& spec, Inventory& inventory);
+std::unique_ptr<Model> build_lfm2_moe(const ModelSpec& spec, Inventory& inventory);
 std::unique_ptr<Model> build_llama(const ModelSpec& spec, Inventory& inventory);
 std::unique_ptr<Model> build_mamba2(const ModelSpec& spec, Inventory& inventory);
 std::unique_ptr<Model> build_nemotron_h(const ModelSpec& spec, Inventory& inventory);

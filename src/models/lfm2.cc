@@ -9,6 +9,8 @@
 namespace krait {
 namespace {
 
+const MlpNames kMlpNames{"w1", "w3", "w2"};
+
 // The config may give the width of an ungated MLP, of which a gated one takes two thirds.
 int read_intermediate(const Config& config) {
   const int stated = config.size(config.either("block_ff_dim", "intermediate_size"));
@@ -30,9 +32,16 @@ std::vector<bool> read_attention_layers(const Config& config) {
   return attends;
 }
 
-}  // namespace
+std::unique_ptr<Layer> build_experts(const ModelSpec& spec, Inventory& inventory, const std::string& module) {
+  MoeConfig moe = read_moe(spec, module, "num_experts", read_sigmoid_routing(spec.config));
+  moe.expert_names = kMlpNames;
+  moe.choice_bias = spec.config.flag("use_expert_bias", true) ? module + ".expert_bias" : "";
+  return std::make_unique<Moe>(inventory, moe);
+}
 
-std::unique_ptr<Model> build_lfm2(const ModelSpec& spec, Inventory& inventory) {
+// The layers after the first `dense_layers` have experts.
+std::unique_ptr<Model> build(const ModelSpec& spec, Inventory& inventory, int intermediate,
+                             int dense_layers) {
   const Config& config = spec.config;
   config.require_flag("block_use_swiglu", true);
   config.require_flag("use_pos_enc", true);
@@ -42,8 +51,7 @@ std::unique_ptr<Model> build_lfm2(const ModelSpec& spec, Inventory& inventory) {
   attention.head_norm = norm;
   attention.names = {.out = "out_proj", .query_norm = "q_layernorm", .key_norm = "k_layernorm"};
   const ConvolutionShape convolution{attention.hidden, config.size("conv_L_cache", 3, kMaxConvolutionTaps)};
-  const MlpConfig mlp{
-      .hidden = attention.hidden, .intermediate = read_intermediate(config), .names = {"w1", "w3", "w2"}};
+  const MlpConfig mlp{.hidden = attention.hidden, .intermediate = intermediate, .names = kMlpNames};
 
   auto model =
       std::make_unique<Decoder>(inventory, spec,
@@ -54,7 +62,7 @@ std::unique_ptr<Model> build_lfm2(const ModelSpec& spec, Inventory& inventory) {
                                                         .final_norm = "model.embedding_norm"},
                                               .tied_by_default = config.flag("tie_embedding", true)});
   for (int i = 0; const bool attends : read_attention_layers(config)) {
-    const std::string block = model->block_name(i++);
+    const std::string block = model->block_name(i);
     std::unique_ptr<Layer> mixer;
     if (attends) {
       mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, model->rotary());
@@ -62,9 +70,23 @@ std::unique_ptr<Model> build_lfm2(const ModelSpec& spec, Inventory& inventory) {
       mixer = std::make_unique<ShortConvolution>(inventory, block + ".conv", convolution,
                                                  config.flag("conv_bias", false));
     }
-    model->add_block(block, std::move(mixer), std::make_unique<Mlp>(inventory, block + ".feed_forward", mlp));
+    const std::string module = block + ".feed_forward";
+    model->add_block(block, std::move(mixer),
+                     i++ < dense_layers ? std::make_unique<Mlp>(inventory, module, mlp)
+                                        : build_experts(spec, inventory, module));
   }
   return model;
+}
+
+}  // namespace
+
+std::unique_ptr<Model> build_lfm2(const ModelSpec& spec, Inventory& inventory) {
+  return build(spec, inventory, read_intermediate(spec.config), Config::kMaxCount);
+}
+
+std::unique_ptr<Model> build_lfm2_moe(const ModelSpec& spec, Inventory& inventory) {
+  return build(spec, inventory, spec.config.size("intermediate_size"),
+               spec.config.count_or_zero("num_dense_layers", 2));
 }
 
 }  // namespace krait

@@ -5,13 +5,15 @@
 
 namespace krait {
 
-// Each group has its own norm, as in the kernels that these models were trained with. transformers on a CPU
-// takes one norm over all groups. Neither heeds the `norm_before_gate` that Mamba-Codestral's config sets.
+// mamba_ssm gives each group its own norm, and transformers takes one over all groups. `rms_norm` is an
+// option of mamba_ssm that transformers no longer writes, so it tells which of them a checkpoint was made
+// for. Neither heeds the `norm_before_gate` that Mamba-Codestral's config sets.
 std::unique_ptr<Model> build_mamba2(const ModelSpec& spec, Inventory& inventory) {
   const Config& config = spec.config;
   require_silu(config);
   config.require_flag("rms_norm", true);
-  const Mamba2Config mamba = read_plain_mamba(config, "num_heads", "head_dim", "state_size");
+  Mamba2Config mamba = read_plain_mamba(config, "num_heads", "head_dim", "state_size");
+  if (!config.has("rms_norm")) mamba.gated_norm.groups = 1;
   auto model = std::make_unique<Decoder>(inventory, spec, read_mamba_decoder(spec));
   for (int i = 0; i < config.count("num_hidden_layers"); ++i) {
     const std::string block = model->block_name(i);

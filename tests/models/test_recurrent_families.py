@@ -2,13 +2,12 @@
 
 import json
 import math
-import subprocess
 
 import pytest
 import torch
 from support.checkpoints import edit_config, make_checkpoint
 from support.parity import assert_exact
-from support.server import KRAIT
+from support.server import refusal
 from transformers.models.zamba2.modeling_zamba2 import Zamba2RMSNormGated
 
 ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 700.0}}
@@ -42,7 +41,7 @@ MAMBA2 = PLAIN_MAMBA | {
     "num_heads": 9,
     "head_dim": 20,
     "state_size": 24,
-    "n_groups": 1,
+    "n_groups": 3,
     "num_hidden_layers": 2,
 }
 GRANITE = {
@@ -93,6 +92,17 @@ FALCON = {
     "ssm_multipliers": [0.9, 1.6, 0.55, 1.25, 0.4],
 }
 LFM2 = ATTENTION | {"num_hidden_layers": 3, "full_attn_idxs": [1], "norm_eps": 1e-2, "block_multiple_of": 8}
+LFM2_MOE = {
+    **ATTENTION,
+    **ROPE,
+    "num_hidden_layers": 3,
+    "layer_types": ["conv", "full_attention", "conv"],
+    "num_dense_layers": 1,
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 36,
+    "routed_scaling_factor": 1.7,
+}
 KIMI = {
     **ATTENTION,
     "num_key_value_heads": 6,
@@ -120,12 +130,11 @@ KIMI = {
 }
 
 CASES = {
-    "mamba2": ("mamba2", MAMBA2),
-    "mamba2 in groups, tied": (
+    "mamba2 from mamba_ssm": ("mamba2", MAMBA2 | {"rms_norm": True, "norm_before_gate": True}),
+    "mamba2, tied": (
         "mamba2",
         MAMBA2
         | {
-            "n_groups": 3,
             "tie_word_embeddings": True,
             "use_conv_bias": False,
             "use_bias": False,
@@ -193,6 +202,11 @@ CASES = {
             "tie_word_embeddings": False,
         },
     ),
+    "lfm2 with experts": ("lfm2_moe", LFM2_MOE),
+    "lfm2 with a plain router, in transformers' names": (
+        "lfm2_moe",
+        LFM2_MOE | {"published_names": False, "use_expert_bias": False, "norm_topk_prob": False},
+    ),
 }
 
 
@@ -202,7 +216,7 @@ def assert_as_trained(model, folder):
     for mixer in [module for module in model.modules() if hasattr(module, "time_step_limit")]:
         if config.model_type == "nemotron_h":
             mixer.time_step_limit = config.time_step_limit
-        if config.model_type == "mamba2" and config.n_groups > 1:
+        if config.model_type == "mamba2" and hasattr(config, "rms_norm"):
             width = mixer.intermediate_size
             grouped = Zamba2RMSNormGated(width, width // config.n_groups, config.layer_norm_epsilon)
             grouped.weight = mixer.norm.weight
@@ -294,7 +308,4 @@ def test_option_that_is_refused_by_name(tmp_path, family, config, edits):
     (tmp_path / "config.json").write_text(
         json.dumps(config | edits | {"model_type": family, "vocab_size": 99})
     )
-    command = [KRAIT, "serve", "--model-path", tmp_path, "--dry-run"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert result.returncode == 1
-    assert f"config.json: {next(iter(edits))}" in result.stderr
+    assert f"config.json: {next(iter(edits))}" in refusal(tmp_path, "--dry-run")

@@ -78,7 +78,7 @@ def make_tokenizer():
 
 
 def make_model(family, config):
-    """`family` is any model type of transformers. Those that Qwen3.5's tests use have small sizes built in."""
+    """`family` is any model type of transformers. Llama and the Qwens have small sizes built in."""
     if family.startswith("qwen3_5") or family == "qwen3_next":
         config = COMMON | QWEN3_5 | config
     elif family in ("llama", "qwen3"):
@@ -100,12 +100,11 @@ def make_model(family, config):
 @torch.no_grad()
 def randomize(model):
     """Moves every parameter away from its initial value, so that skipping one changes the output."""
-    biases = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("correction_bias")]
+    biases = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("_bias")]
     for name, parameter in [*model.named_parameters(), *biases]:
         if name.endswith("A_log"):
-            parameter.uniform_(
-                -4, 1
-            )  # from heads that remember hundreds of tokens to ones that forget at once
+            # From heads that remember hundreds of tokens to ones that forget at once.
+            parameter.uniform_(-4, 1)
         elif parameter.ndim == 1:
             parameter.add_(0.3 * torch.randn_like(parameter))
         else:
