@@ -116,7 +116,8 @@ FLAGS = [
     ("--enable-lmcache", 0.3, ""),
     ("--disaggregation-decode-enable-radix-cache", 0.3, ""),
     ("--nnodes", 0.3, "2"),
-    ("--context-length", 0.5, "4096 8k 4Ki"),
+    ("--context-length", 1, "4096 8k 4Ki 40k 1M"),
+    ("--grpc-mode", 0.1, ""),
     ("--trust-remote-code", 0.5, ""),
 ]
 DRAFT_SHAPE = [
@@ -141,13 +142,16 @@ def write_models(root: Path) -> list[Path]:
 
 
 def spell(rng: random.Random, flag: str, value: str | None) -> list[str]:
-    """Mostly as documented; sometimes shortened, joined by = or mistyped."""
+    """Mostly as documented; sometimes shortened, joined by = or mistyped.
+
+    A path stays as it is: `check` does not ask whether a draft model exists.
+    """
     luck = rng.random()
     if luck < 0.03:
         flag = flag[: rng.randrange(len(flag) // 2, len(flag))]
     elif luck < 0.035:
         flag = "--" + flag[2:].replace("-", "_")
-    elif luck < 0.04 and value:
+    elif luck < 0.04 and value and not flag.endswith("-path"):
         value = rng.choice([None, value.upper(), value + "x"])
     if value is None:
         return [flag]
@@ -158,6 +162,8 @@ def draw_flags(rng: random.Random, model: Path) -> Iterator[tuple[str, str | Non
     for flag, _, values in rng.choices(FLAGS, [weight for _, weight, _ in FLAGS], k=rng.randint(1, 6)):
         value = rng.choice(values.split()) if values else None
         yield flag, value
+        if flag == "--dp-size" and rng.random() < 0.3:
+            yield "--enable-dp-lm-head", None
         if flag == "--speculative-algorithm":
             share = rng.choice([0, 0.7, 1, 1])
             yield from (

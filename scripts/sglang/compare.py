@@ -89,7 +89,7 @@ def compare_with_release(oracle: Oracle, version: str, case: Case) -> Iterator[C
 def generated(options: argparse.Namespace) -> Iterator[tuple[str, Iterator[Comparison]]]:
     oracle = Oracle(options.sglang_version, options.packages)
     with tempfile.TemporaryDirectory() as folder:
-        cases = generate(options.count, options.seed, write_models(Path(folder)))
+        cases = generate(options.count, options.seed, options.models or write_models(Path(folder)))
         for hardware, group in itertools.groupby(cases, key=lambda case: case.hardware):
             oracle.use(hardware)
             for case in group:
@@ -121,6 +121,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--cases", type=Path, help="JSON lines of {args, gpu, cuda, errors, resolved} to use instead"
+    )
+    parser.add_argument(
+        "--models", type=Path, nargs="+", help="folders with a config.json, in place of made-up models"
     )
     add_packages_option(parser)
     options = parser.parse_args()

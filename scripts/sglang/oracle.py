@@ -22,8 +22,8 @@ from unittest import mock
 RELEASES = ["0.5.18", "0.5.19", "0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1"]
 
 # What the argument handling imports, besides the packages of environment-dev.yml.
-DEPENDENCIES = """aiohttp dill einops fastapi jsonschema meteorjson msgspec orjson partial_json_parser pillow
-    pybase64 pyzmq requests sentencepiece setproctitle uvloop"""
+DEPENDENCIES = """aiohttp blake3 dill einops fastapi jsonschema meteorjson msgspec orjson partial_json_parser
+    pillow pybase64 pyzmq requests sentencepiece setproctitle uvloop"""
 DEPENDENCIES_THAT_NEED_TORCH = ["apache-tvm-ffi", "xgrammar==0.2.9"]
 
 # Kernel packages and the like, which the argument handling imports and never calls.
@@ -143,6 +143,8 @@ class Oracle:
                 arguments.check_server_args()
         except SystemExit:
             return Verdict(printed.getvalue())
+        except ModuleNotFoundError:
+            raise  # a gap in DEPENDENCIES, and no verdict of SGLang's
         except Exception:
             return Verdict(traceback.format_exc(limit=-1, chain=False))
         return Verdict(resolved={flag: getattr(view, flag[2:].replace("-", "_")) for flag in wanted})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -37,6 +38,22 @@ Recurrence recurrence_of(const Json& text, std::string_view architecture) {
                                                                        : Recurrence::kNone;
 }
 
+// The rotary scaling's factor counts only where the config does not say what length it started from.
+int64_t context_length_of(const Json& text) {
+  const Json* rope = member(text, "rope_scaling");
+  if (rope == nullptr) rope = member(text, "rope_parameters");
+  const Json* factor = rope != nullptr ? member(*rope, "factor") : nullptr;
+  const bool scales = factor != nullptr && factor->is_number() &&
+                      !rope->contains("original_max_position_embeddings") &&
+                      rope->value("rope_type", Json()) != "llama3";
+  for (const char* key :
+       {"max_sequence_length", "seq_length", "max_seq_len", "model_max_length", "max_position_embeddings"}) {
+    const double length = static_cast<double>(count(text, key, 0)) * (scales ? factor->get<double>() : 1);
+    if (length > 0) return static_cast<int64_t>(std::min<double>(length, std::numeric_limits<int>::max()));
+  }
+  return 0;
+}
+
 }  // namespace
 
 ModelFacts read_model_facts(const std::filesystem::path& config, std::string_view overrides) {
@@ -56,6 +73,7 @@ ModelFacts read_model_facts(const std::filesystem::path& config, std::string_vie
   facts.sparse_attention = facts.latent_attention && member(text, "index_topk") != nullptr;
   facts.dual_chunk_attention = member(root, "dual_chunk_attention_config") != nullptr;
   const int64_t heads = count(text, "num_attention_heads", 32);
+  facts.context_length = context_length_of(text);
   facts.kv_heads = count(text, "num_key_value_heads", heads);
   facts.key_head_size = count(text, "head_dim", count(text, "hidden_size", 4096) / heads);
   facts.value_head_size = count(text, "v_head_dim", facts.key_head_size);

@@ -20,8 +20,9 @@ struct ModelFacts {
   int64_t kv_heads = 0;
   int64_t key_head_size = 128;
   int64_t value_head_size = 128;
-  int64_t state_chunk = 64;  // tokens between the states that prefill can keep
-  std::string state_dtype;   // empty if the config names none
+  int64_t state_chunk = 64;    // tokens between the states that prefill can keep
+  int64_t context_length = 0;  // the most that SGLang allows; 0 if the config names none
+  std::string state_dtype;     // empty if the config names none
 };
 
 // `overrides` is the value of --json-model-override-args, or empty.

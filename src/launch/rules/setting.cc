@@ -15,6 +15,9 @@ constexpr int64_t kLargestNumber = int64_t{1} << 31;
 constexpr std::array<SettingInfo, kSettingCount> kSettings = {{
     {kModelPath, "--model-path"},
     {kDevice, "--device", "", 90},
+    {kContextLength, "--context-length", "", 40},
+    {kGrpcMode, "--grpc-mode", "", 40},
+    {kEncoderOnly, "--encoder-only"},
     {kAttention, "--attention-backend", "", 10, 6, "fa3 flashinfer triton"},
     {kPrefillAttention, "--prefill-attention-backend", "", 10, 7, "triton"},
     {kDecodeAttention, "--decode-attention-backend", "", 10, 7, "triton"},
@@ -64,6 +67,7 @@ constexpr std::array<SettingInfo, kSettingCount> kSettings = {{
     {kNodes, "--nnodes", "1", 110},
     {kDpAttention, "--enable-dp-attention", "", 65},
     {kAttentionDp, "--attn-dp-size", "1", 65},
+    {kDpLmHead, "--enable-dp-lm-head", "", 10},
     {kAttentionCp, "--attn-cp-size", "1", 65},
     {kDecodeCp, "--dcp-size", "1", 65},
     {kPrefillCp, "--enable-prefill-context-parallel", "", 65},
@@ -75,6 +79,7 @@ constexpr std::array<SettingInfo, kSettingCount> kSettings = {{
     {kSkipSoftmaxVariable, "SGLANG_SKIP_SOFTMAX_PREFILL_THRESHOLD_SCALE_FACTOR"},
     {kAiterLayoutVariable, "SGLANG_AITER_KV_CACHE_LAYOUT"},
     {kStateDtypeVariable, "SGLANG_MAMBA_SSM_DTYPE"},
+    {kLongerContextVariable, "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"},
     {kPipelineSpecVariable, "SGLANG_ENABLE_PP_SPEC"},
 }};
 
@@ -94,11 +99,14 @@ Value value_of(Setting setting, const Word& word) {
 
 const SettingInfo& info_of(Setting setting) { return kSettings[index_of(setting)]; }
 bool is_switch(Setting setting) { return flag_of(setting).arity == Arity::kNone; }
-bool is_number(Setting setting) { return flag_of(setting).type == ValueType::kInt; }
+bool is_number(Setting setting) {
+  return flag_of(setting).type == ValueType::kInt || flag_of(setting).type == ValueType::kSize;
+}
 
 Value make_value(Setting setting, std::string_view text) {
   if (!is_number(setting)) return {Value::State::kSet, text};
-  return number_value(std::clamp(parse_integer(text).value_or(0), -kLargestNumber, kLargestNumber));
+  const int64_t number = parse_integer(text, flag_of(setting).type).value_or(0);
+  return number_value(std::clamp(number, -kLargestNumber, kLargestNumber));
 }
 
 std::string describe(Setting setting, const Value& value) {

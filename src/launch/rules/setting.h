@@ -15,6 +15,9 @@ namespace krait::launch {
 enum class Setting : uint8_t {
   kModelPath,
   kDevice,
+  kContextLength,
+  kGrpcMode,
+  kEncoderOnly,
   kAttention,
   kPrefillAttention,
   kDecodeAttention,
@@ -64,6 +67,7 @@ enum class Setting : uint8_t {
   kNodes,
   kDpAttention,
   kAttentionDp,
+  kDpLmHead,
   kAttentionCp,
   kDecodeCp,
   kPrefillCp,
@@ -75,6 +79,7 @@ enum class Setting : uint8_t {
   kSkipSoftmaxVariable,
   kAiterLayoutVariable,
   kStateDtypeVariable,
+  kLongerContextVariable,
   kPipelineSpecVariable,
 };
 

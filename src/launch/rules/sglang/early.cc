@@ -28,6 +28,12 @@ RuleFamily early_rules() {
        .why =
            "SGLang applies none of its rules to a placeholder model, so this says nothing about a real one.",
        .fix = "Name the real model."},
+      {.id = "grpc-mode-encoder-only",
+       .versions = since(k1_0_1),
+       .when = given(kGrpcMode) && !given(kEncoderOnly),
+       .why = "--grpc-mode now serves only an encoder.",
+       .fix = "Drop it, and use --grpc-port for a language model.",
+       .says = "--grpc-mode serves the encoder over gRPC"},
       rename_compressed(kAttention),
       rename_compressed(kPrefillAttention),
       rename_compressed(kDecodeAttention),

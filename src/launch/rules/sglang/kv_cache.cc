@@ -109,6 +109,13 @@ RuleFamily kv_cache_rules() {
        .when = dp_attention(),
        .changes = {Change{kChunkSize, "its share for one data-parallel rank", chunk_per_rank, kChunkSize}},
        .why = "The prefill chunk is shared among the ranks."},
+      {.id = "dp-lm-head-needs-dp-attention",
+       .when = given(kDpLmHead) && above(kDp, 1) && !dp_attention(),
+       .why = "The output layer can be split among data-parallel attention's groups, but not among whole "
+              "replicas.",
+       .fix = "Drop --enable-dp-lm-head.",
+       .says =
+           "enable dp attention when setting enable_dp_lm_head|--enable-dp-lm-head requires attention DP"},
       {.id = "pipeline-disables-overlap",
        .when = above(kPp, 1),
        .changes = {Change{kNoOverlap}},

@@ -1,6 +1,15 @@
 #include "launch/rules/sglang/vocabulary.h"
 
 namespace krait::launch::sglang {
+namespace {
+
+bool context_is_too_long(const State& state) {
+  const ModelFacts* model = state.scenario.model;
+  return model == nullptr ||
+         (model->context_length > 0 && state[kContextLength].number > model->context_length);
+}
+
+}  // namespace
 
 RuleFamily model_default_rules() {
   const Condition qwen =
@@ -17,6 +26,17 @@ RuleFamily model_default_rules() {
                                     [](const ModelFacts& model) { return model.sparse_attention; });
 
   std::vector<Rule> rules = {
+      {.id = "context-length-exceeds-model",
+       .when =
+           on_values("--context-length is above the model's own", {kContextLength}, context_is_too_long) &&
+           !is_in_any_case(kLongerContextVariable, "1 true yes y") &&
+           on_model("the model's config [names a|names no] length",
+                    [](const ModelFacts& model) { return model.context_length > 0; }),
+       .why = "The context is longer than config.json allows. Only the variable "
+              "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1 lifts that limit.",
+       .fix = "Drop --context-length, which gives the model's own. Or set the variable, along with the "
+              "rotary scaling that the model's makers advise.",
+       .says = "is greater than the derived context_length"},
       {.id = "qwen-hybrid-sm100-attention",
        .when =
            qwen && defaults_to_trtllm_mha() && (extra_buffers() || given(kNoRadixCache) || given(kAlgorithm)),
@@ -66,8 +86,25 @@ RuleFamily model_default_rules() {
        .why = "This is the model's default on SM10x."},
       {.id = "sparse-attention-default",
        .when = no_attention_backend() && sparse,
-       .changes = {Change{kAttention, "dsa"}, Change{kPageSize, "64"}},
+       .changes = {Change{kAttention, "dsa"}},
        .why = "DeepSeek's sparse attention has a back end of its own."},
+      {.id = "sparse-attention-default",
+       .when = cuda() && sparse,
+       .changes = {Change{kPageSize, "64"}},
+       .why = "Its indexer works on pages of 64 tokens."},
+      {.id = "sparse-attention-default",
+       .when = capability_10_or_more() && is(kKvDtype, "auto") && sparse,
+       .changes = {Change{kKvDtype, "fp8_e4m3"}},
+       .why = "From Blackwell on, sparse attention keeps FP8 KV unless told otherwise."},
+      {.id = "sparse-attention-default",
+       .when = is(kKvDtype, "auto bf16") && sparse,
+       .changes = {Change{kKvDtype, "bfloat16"}},
+       .why = "Sparse attention spells out its 16-bit KV type."},
+      {.id = "sparse-attention-kv-dtype",
+       .when = !is(kKvDtype, "auto bf16 bfloat16 fp8_e4m3") && sparse,
+       .why = "Sparse attention has kernels for two KV types only.",
+       .fix = "Use bfloat16 or fp8_e4m3.",
+       .says = "DeepSeek DSA only supports bf16"},
       {.id = "deepseek-sm100-attention",
        .when = sm100() && no_attention_backend() &&
                architecture("of the DeepSeek-V3 family",
