@@ -16,7 +16,7 @@ inline constexpr std::string_view kCheckOptionsHelp =
                         capability such as 8.9
   --cuda VERSION        PyTorch's CUDA build; by default from the image's tag or the installed PyTorch
   --sglang-version V    a release from 0.5.18 on, or the commit 0132848; by default the newest known
-  --file FILE           find the launches in a script, a Compose file, a manifest or a YAML config
+  --file FILE           find the launches in a script, Dockerfile, Compose file, manifest or YAML config
   --fetch-config        download the model's config.json if it is not on disk
   --format text|json
 

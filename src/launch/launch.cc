@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "launch/files/dockerfile_reader.h"
 #include "launch/files/shell_reader.h"
 #include "launch/files/yaml_reader.h"
 #include "launch/flags/config_file.h"
@@ -26,6 +27,13 @@ bool is_yaml(const std::filesystem::path& file, std::string_view text) {
            (word.starts_with('{') && file.extension() != ".sh");
   }
   return false;
+}
+
+bool is_dockerfile(const std::filesystem::path& file) {
+  const std::string name = lower_case(file.filename().string());
+  const std::vector<std::string_view> parts = split(name, '.');
+  const auto names_one = [](std::string_view part) { return lists("dockerfile containerfile", part); };
+  return std::ranges::any_of(parts, names_one) && file.extension() != ".sh";
 }
 
 }  // namespace
@@ -60,6 +68,8 @@ std::vector<Launch> find_launches(const std::filesystem::path& file) {
   std::vector<Launch> launches;
   if (is_yaml(file, text)) {
     launches = find_yaml_launches(text, file);
+  } else if (is_dockerfile(file)) {
+    launches = find_dockerfile_launches(text, file);
   } else {
     ShellSource source{printable(file.string())};
     ShellReader(source, launches).read_script(text, 1, scope_of(process_environment()));

@@ -26,7 +26,7 @@ Environment process_environment();
 // Words as they were typed: a server's arguments, or a whole command that starts one.
 Launch launch_from_words(std::span<const std::string> words);
 
-// The launches in a shell or Slurm script, a Compose file, a Kubernetes manifest or a YAML file of flags.
+// The launches in a script, a Dockerfile, a Compose file, a Kubernetes manifest or a YAML file of flags.
 // Nothing is executed. An Error gives the line and the cause.
 std::vector<Launch> find_launches(const std::filesystem::path& file);
 

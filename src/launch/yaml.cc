@@ -35,6 +35,22 @@ std::string expand_indenting_tabs(std::string_view text, size_t width) {
   return expanded;
 }
 
+// What comes along from a web page. YAML would take a no-break space for part of a key or value.
+void refuse_paste_marks(std::string_view text, std::string_view source) {
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (line.starts_with("```")) throw Error("{}:{}: remove this Markdown fence", source, number);
+    const size_t at = line.find(kNoBreakSpace);
+    if (at == std::string_view::npos) continue;
+    const std::string_view before = line.substr(0, at);
+    const bool in_indent = before.find_first_not_of(" \t-") == std::string_view::npos;
+    const bool after_key = before.ends_with(':') && before.find_first_of("#\"'") == std::string_view::npos;
+    if (in_indent || after_key)
+      throw Error("{}:{}: a no-break space is no space in YAML; type a plain one", source, number);
+  }
+}
+
 // A mapping arrives as keys and values in turn. A later key wins, and any key wins over a merged one.
 std::vector<Yaml> to_members(std::vector<Yaml> flat) {
   std::vector<Yaml> members;
@@ -164,6 +180,7 @@ std::optional<bool> Yaml::boolean() const {
 }
 
 std::vector<Yaml> parse_yaml(std::string_view text, std::string_view source) {
+  refuse_paste_marks(text, source);
   std::optional<YAML::Exception> first_error;
   for (const size_t width : tab_widths(text)) {
     std::istringstream stream(expand_indenting_tabs(text, width));
@@ -177,7 +194,11 @@ std::vector<Yaml> parse_yaml(std::string_view text, std::string_view source) {
       if (!first_error) first_error.emplace(error);
     }
   }
-  Builder(source).fail(first_error->mark.line + 1, "not valid YAML: " + printable(first_error->msg));
+  const bool is_template =
+      text.find("{{ ") != std::string_view::npos || text.find("{{-") != std::string_view::npos;
+  Builder(source).fail(first_error->mark.line + 1,
+                       fmt::format("not valid YAML: {}{}", printable(first_error->msg),
+                                   is_template ? "; render a template first, as with `helm template`" : ""));
 }
 
 }  // namespace krait::launch

@@ -103,6 +103,7 @@ def write_model(folder, architecture, **config):
             ["unknown-flag"],
             "--page-size 16 --context-length 8k",
         ),
+        ("--enable-dp-lm-head --dp 2", "h100", "12.8", ["dp-lm-head-needs-dp-attention"], "--dp 2"),
         ("--enable-lin --port 1", "h100", "12.8", ["ambiguous-flag"], "--port 1"),
         ("--disable-radix-cache=true", "h100", "12.8", ["invalid-value"], "--disable-radix-cache"),
         ("--port --tp 2", "h100", "12.8", ["missing-value"], "--tp 2"),
@@ -113,6 +114,38 @@ def test_names_every_error_and_fixes_them_all(flags, gpu, cuda, errors, fixed):
     assert ids(result["errors"]) == errors
     assert fixed_flags(result) == fixed
     assert check(result["fixed_args"], gpu, cuda)["ok"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--tp 2"], "are two words"),
+        ([" --tp", "2"], "starts with a space"),
+        (["\u2013tp", "2"], "not two hyphens"),
+        (["\u00a0--tp", "2"], "no-break space"),
+        (["--tp\u00a02"], "no-break space"),
+    ],
+)
+def test_a_mangled_flag_is_retyped(words, cause):
+    result = check(["--model-path", "m", *words])
+    assert cause in result["errors"][0]["message"]
+    assert (fixed_flags(result), result["fix"]["gives_up"]) == ("--tp 2", [])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sglang serve m '--api-key hunter2'",
+        "sglang serve m \u2013api-key hunter2",
+        "sglang serve m --api-key\u00a0hunter2",
+        "sglang serve m --api-key ${PREFIX}hunter2",
+        "HF_TOKEN=${PREFIX}hunter2 python -m sglang_router.launch_server --model m --router-api-key hunter2",
+    ],
+)
+def test_a_secret_is_masked_however_it_is_written(command):
+    done = krait("check", "--engine", "sglang", "--gpu", "h100", "--", f"{command} {ROUNDING}")
+    assert "REDACTED" in done.stdout
+    assert "hunter2" not in done.stdout
 
 
 def test_a_fix_keeps_the_rounding_that_the_advised_type_would_break():
@@ -152,6 +185,31 @@ def test_rules_that_need_the_model_use_its_config(tmp_path):
     assert fixed_flags(known) == "--enable-linear-replayssm --disable-overlap-schedule"
     rounded = check(f"{ROUNDING} --mamba-ssm-dtype float16", "b200", model=model)
     assert ids(rounded["warnings"]) == ["state-nearest-rounding", "stochastic-rounding-no-effect"]
+
+
+@pytest.mark.parametrize(
+    ("rope", "most"),
+    [
+        (None, 4096),
+        ({"factor": 4.0}, 16384),
+        ({"factor": 4.0, "original_max_position_embeddings": 1024}, 4096),
+    ],
+)
+def test_the_context_may_exceed_the_models_only_by_a_variable(tmp_path, rope, most):
+    model = write_model(tmp_path, "LlamaForCausalLM", max_position_embeddings=4096, rope_scaling=rope)
+    assert check(f"--context-length {most}", model=model)["ok"]
+    longer = f"--context-length {most + 1}"
+    assert ids(check(longer, model=model)["errors"]) == ["context-length-exceeds-model"]
+    assert check(longer, model=model, variables={"SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN": "1"})["ok"]
+    assert "context-length-exceeds-model" in ids(check(longer)["not_checked"])
+
+
+def test_sparse_attention_settles_its_kv_type_and_page(tmp_path):
+    model = write_model(tmp_path, "DeepseekV32ForCausalLM", kv_lora_rank=512, index_topk=2048)
+    for gpu, kv_type in [("h100", "bfloat16"), ("b200", "fp8_e4m3")]:
+        resolved = check("--attention-backend triton", gpu, model=model)["resolved"]
+        assert (resolved["--kv-cache-dtype"], resolved["--page-size"]) == (kv_type, 64)
+    assert ids(check("--kv-cache-dtype fp8_e5m2", model=model)["errors"]) == ["sparse-attention-kv-dtype"]
 
 
 def test_finds_the_config_in_the_hub_cache(tmp_path):

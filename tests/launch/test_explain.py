@@ -68,6 +68,24 @@ def test_a_bare_assertion_is_known_by_its_source_line():
     assert ids(explain(text=log)["rules"]) == ["track-interval-page-multiple"]
 
 
+def test_a_page_about_an_error_is_not_about_the_source_that_it_quotes():
+    page = f'{ERRORS[3][0]}\n\nSource\n    raise ValueError("{ERRORS[4][0]}")\n'
+    assert ids(explain(text=page)["rules"]) == [ERRORS[3][1]]
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        ("unrecognized arguments: --mamba-scheduler-strategy x", "mean --mamba-radix-cache-strategy?"),
+        ("unrecognized arguments: --attn-dp-size=2", "takes --attn-dp-size, so yours may be older."),
+        ("ambiguous option: --cuda-graph-max-bs could match --a, --b", "mean --cuda-graph-max-bs-decode?"),
+    ],
+)
+def test_says_what_became_of_a_flag(error, advice):
+    result = explain(text=f"usage: sglang serve [-h]\nsglang serve: error: {error}\n")
+    assert result["rules"][0]["cases"][0]["fix"].endswith(advice)
+
+
 def test_says_when_the_command_does_not_give_the_error():
     result = explain("replayssm-cache-len", "--", "--model-path", "m")
     assert "not found to give replayssm-cache-len" in result["notes"][0]

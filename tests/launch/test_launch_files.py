@@ -136,6 +136,38 @@ spec:
       trust-remote-code: true
 """,
     ),
+    (
+        "Dockerfile",
+        3,
+        f"""FROM lmsysorg/sglang
+ENV UNUSED="it's here"
+ENTRYPOINT ["python3", "-m", \\
+  # the module
+  "sglang.launch_server"]
+CMD {json.dumps(WORDS)}
+""",
+    ),
+    (
+        "gpu.Dockerfile",
+        3,
+        f"FROM lmsysorg/sglang\nENV TP 2\nCMD sglang serve {FLAGS.replace('--tp 2', '--tp $TP')}\n",
+    ),
+    (
+        "task.yaml",
+        3,
+        f"""envs:
+  TP: 2
+run: |
+  conda activate sglang
+  sglang serve {FLAGS.replace("--tp 2", "--tp $TP")}
+""",
+    ),
+    ("eval.sh", 2, f"CMD={shlex.quote('sglang serve ' + FLAGS)}\neval $CMD\n"),
+    ("output.sh", 1, f"ID=$(docker run -d lmsysorg/sglang python -msglang.launch_server {FLAGS})\n"),
+    ("router.sh", 1, f"$ python -m sglang_router.launch_server --router-policy random {FLAGS}\n"),
+    ("source.sh", 1, f"function start {{ python3 python/sglang/launch_server.py {FLAGS}; }}\n"),
+    ("windows.ps1", 1, f"docker run `\n  lmsysorg/sglang sglang serve `\n  {FLAGS}\n"),
+    ("windows.bat", 1, f"python -m sglang.launch_server ^\n  {FLAGS}\n"),
 ]
 
 
@@ -228,7 +260,63 @@ def test_a_fix_keeps_unset_variables(tmp_path):
     result = check_file(
         tmp_path / "run.sh", 'sglang serve --model-path="/my models/$NAME" $EXTRA --attention-backend fa3\n'
     )
-    assert result["fix"]["command"] == """sglang serve --model-path='/my models/'"${NAME}" "${EXTRA}\""""
+    assert result["fix"]["command"] == """sglang serve --model-path='/my models/'"${NAME}" ${EXTRA}"""
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "bash -c \"sglang serve m --tp '$TP'\"",
+        "sglang serve <model-path> --tp <n>",
+        'containers: [{command: [sglang, serve, m, --tp, "{{ .Values.tp }}"]}]',
+    ],
+)
+def test_a_gap_is_no_bad_value(tmp_path, script):
+    result = check_file(tmp_path / "launch", script)
+    assert result["ok"]
+    assert result["fixed_args"][1] == "--tp"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'A=(sglang serve m --page-size 8)\nif test -e x; then A+=(--tp 2); fi\n"${A[@]}"',
+        'A=(sglang serve m --page-size 8)\ntest -e x && A+=(--tp 2)\n"${A[@]}"',
+        'A="m --page-size 8"\nfor i in 1; do A="$A --tp 2"; done\nsglang serve $A',
+        'A="m --page-size 8"\ncase $1 in a) A+=" --tp 2";;\nb) sglang serve $A;; esac',
+    ],
+)
+def test_a_branch_that_adds_flags_leaves_the_earlier_ones_known(tmp_path, script):
+    result = check_file(tmp_path / "run.sh", script)
+    assert result["fixed_args"] == ["m", "--page-size", "8", "${ADDED_AT_LINE_2}"]
+    assert "unset-variable" in ids(result["not_checked"])
+
+
+def test_a_recipes_variants_inherit_its_base(tmp_path):
+    recipe = """base:
+  backend: {sglang_config: {decode: {model-path: m, tp: 8, page-size: 16}}}
+override_small:
+  backend: {sglang_config: {decode: {tp: 2, page-size: null}}}
+zip_override_sweep:
+  backend: {sglang_config: {decode: {tp: [1, 4], page-size: [64]}}}
+"""
+    launches = check_file(tmp_path / "recipe.yaml", recipe)["launches"]
+    assert [
+        (each["line"], each["resolved"]["--tp-size"], each["resolved"]["--page-size"]) for each in launches
+    ] == [(2, 8, 16), (4, 2, 1), (6, 1, 64), (6, 4, 64)]
+
+
+@pytest.mark.parametrize("runner", ["docker run $OPTIONS ", "apptainer exec --nv docker://"])
+def test_reads_the_images_tag(tmp_path, runner):
+    result = check_file(tmp_path / "run.sh", f"{runner}lmsysorg/sglang:v0.5.19.post1-cu129 sglang serve m")
+    assert result["target"] == "b200 with CUDA 12.9"
+    assert result["notes"] == ["the image holds SGLang 0.5.19; --sglang-version 0.5.19 applies its rules"]
+
+
+def test_notes_a_missing_backslash(tmp_path):
+    result = check_file(tmp_path / "run.sh", "sglang serve m \\\n  --tp 2\n  --port 1\n")
+    assert result["fixed_args"] == ["m", "--tp", "2"]
+    assert result["notes"] == ["line 3: the command ends before --port, for want of a backslash"]
 
 
 def test_notes_a_continuation_that_a_shell_would_break(tmp_path):
@@ -253,6 +341,10 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" fo
         ("a.sh", "sglang serve m" + " --tp 1" * 3000, "limit of 4096 words"),
         ("a.sh", "#" * (5 << 20), "larger than the limit"),
         ("a.yaml", "a: 1\nb: [1\n", r"a\.yaml:\d: not valid YAML"),
+        ("a.yaml", "a: {{ .Name }}-x\nb: 1\n", r"a\.yaml:1: .*helm template"),
+        ("Dockerfile", "FROM sglang\nCMD ['sglang', 'serve']\n", "Dockerfile:2: this is not a JSON list"),
+        ("a.yaml", "model: m\ntp:\u00a02\n", r"a\.yaml:2: a no-break space"),
+        ("a.yaml", "```yaml\nmodel: m\n```\n", r"a\.yaml:1: remove this Markdown fence"),
         ("a.yaml", ",\n", "not valid YAML"),
         ("a.yaml", "a: " + "[" * 100 + "]" * 100, "limit of 64 levels"),
         ("a.yaml", "a: &a [*a]", "contains it"),

@@ -30,6 +30,22 @@ CudaBuild find_cuda_build(const Launch& launch) {
   return {kDefaultCuda, "SGLang's default build, assumed for want of --cuda"};
 }
 
+// A tag such as v0.5.19-cu129 names the release that the launch would meet.
+void note_image_version(std::string_view image, Report& report) {
+  const size_t tag = image.find("sglang:v");
+  if (tag == std::string_view::npos) return;
+  std::string_view release = image.substr(tag + std::string_view("sglang:v").size());
+  release = release.substr(0, release.find_first_not_of("0123456789."));
+  if (release.ends_with('.')) release.remove_suffix(1);
+  if (release.empty() || release == name_of(kNewestVersion)) return;
+  const bool has_rules = std::ranges::find(kVersionNames, release) != kVersionNames.end();
+  report.notes.push_back(fmt::format("the image holds SGLang {}; {}", release,
+                                     has_rules
+                                         ? fmt::format("--sglang-version {} applies its rules", release)
+                                         : fmt::format("there are rules only for {} to {}",
+                                                       name_of(kOldestVersion), name_of(kNewestVersion))));
+}
+
 std::vector<Target> choose_targets(const Launch& launch, const CheckOptions& options, Report& report) {
   std::vector<Target> machines = options.targets;
   if (machines.empty()) {
@@ -87,6 +103,7 @@ Report check_for_sglang(const Launch& launch, const CheckOptions& options) {
   Report report = start_report(launch);
   const std::vector<Target> targets = choose_targets(launch, options, report);
   const std::optional<ModelFacts> model = find_model(launch, options, report);
+  if (options.versions.empty()) note_image_version(launch.image, report);
   std::vector<Scenario> scenarios;
   for (const Version version : options.versions.empty() ? std::vector{kNewestVersion} : options.versions) {
     const Dialect dialect(version);

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <map>
 
+#include "launch/flags/suggest.h"
 #include "launch/text.h"
 
 namespace krait::launch {
@@ -84,6 +85,28 @@ Explanation explanation_of(std::string_view id) {
   return explanation;
 }
 
+// What became of the flags that a parse error lists after `marker`, each as a sentence.
+std::string advice_on_flags(std::string_view log, std::string_view marker) {
+  const size_t at = log.find(marker);
+  if (at == std::string_view::npos) return "";
+  std::string_view listed = log.substr(at + marker.size(), kMessageBytes);
+  listed = listed.substr(0, std::min(listed.find_first_of("\r\n"), listed.find("could match")));
+  const Dialect newest(kNewestVersion);
+  std::string advice;
+  for (const std::string_view word : split(listed)) {
+    const std::string_view name = word.substr(0, word.find('='));
+    if (!name.starts_with("--")) continue;
+    const std::vector<const Flag*> matches = newest.match(name);
+    if (matches.size() == 1 && matches[0]->standing != Standing::kRemoved) {
+      advice += fmt::format(" {} takes {}, so yours may be older.", newest.program(), printable(name));
+    } else {
+      advice += " " + complain_of_flag(name, newest);
+      if (!advice.ends_with('?')) advice += '.';
+    }
+  }
+  return advice;
+}
+
 std::string outcome_of(const Rule& rule) {
   if (rule.outcome == Outcome::kRefuses) return "refused at start";
   if (rule.outcome == Outcome::kFailsAtLoad) return "fails once the model loads";
@@ -117,10 +140,18 @@ std::vector<Explanation> explain(std::string_view text) {
     if (Explanation named = explanation_of(words[0]); !named.cases.empty()) return {std::move(named)};
   }
   std::vector<std::string_view> ids = ids_in(exception_messages(log));
-  if (ids.empty()) ids = ids_in(log);
+  if (ids.empty()) {
+    ids = ids_in(log);
+    // A page about an error starts with it, and quotes the source around it, which raises others too.
+    if (ids.size() > 1 && log.find("raise ") != std::string::npos) ids.resize(1);
+  }
   std::vector<Explanation> explanations;
   explanations.reserve(ids.size());
-  for (const std::string_view id : ids) explanations.push_back(explanation_of(id));
+  for (const std::string_view id : ids) {
+    std::string& fix = explanations.emplace_back(explanation_of(id)).cases[0].fix;
+    if (id == "unknown-flag") fix += advice_on_flags(text, "unrecognized arguments:");
+    if (id == "ambiguous-flag") fix += advice_on_flags(text, "ambiguous option:");
+  }
   return explanations;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "launch/review.h"
 #include "launch/rules/fix_search.h"
@@ -44,13 +45,19 @@ std::optional<Command> repair_for_all(const Launch& launch, std::span<const Dial
   return std::nullopt;
 }
 
-// The value of NAME=value, also within --env=NAME=value, is masked if the name is a secret's.
+// The value of NAME=value, also within --env=NAME=value, is masked if the name is a secret's. So is the word
+// after such an option.
 std::string masked_prefix(std::span<const Word> prefix) {
   std::string text;
+  bool follows_secret = false;
   for (const Word& word : prefix) {
     const size_t equals = word.text.find('=', word.text.starts_with("--env=") ? 6 : 0);
     const std::string name = word.text.substr(0, equals);
-    if (equals != std::string::npos && names_secret(name) && word.known()) {
+    const bool is_secret_option = equals == std::string::npos && name.starts_with("--") && names_secret(name);
+    if (std::exchange(follows_secret, is_secret_option) && !word.only_names_variable()) {
+      text += fmt::format("{} ", kMask);
+    } else if (equals != std::string::npos && names_secret(name) &&
+               !Word{word.text.substr(equals + 1), word.unexpanded}.only_names_variable()) {
       text += fmt::format("{}={} ", shell_quote(name), kMask);
     } else if (equals != std::string::npos && equals == word.text.find('=') && shell_quote(name) == name) {
       // An assignment is one only while its name is not quoted.

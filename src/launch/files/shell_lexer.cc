@@ -51,7 +51,17 @@ bool ShellLexer::take_if(std::string_view expected) {
 }
 
 bool ShellLexer::at_word_end() const {
+  if (placeholder_size() > 0) return false;
   return position_ == text_.size() || is_in(peek(), options_.one_command ? " \t\n" : " \t\n;&|()<>");
+}
+
+// Manuals write <model-path> for a value to fill in. Zero if none starts here.
+size_t ShellLexer::placeholder_size() const {
+  const auto is_letter = [&](size_t ahead) { return std::isalnum(static_cast<unsigned char>(peek(ahead))); };
+  if (peek() != '<' || !is_letter(1)) return 0;
+  size_t size = 1;
+  while (is_letter(size) || is_in(peek(size), "_-/")) ++size;
+  return peek(size) == '>' && !is_letter(size + 1) ? size + 1 : 0;
 }
 
 std::string_view ShellLexer::take_name() {
@@ -87,9 +97,10 @@ void ShellLexer::skip_line() {
 }
 
 // People leave spaces after a backslash, and blank or commented lines between flags. A shell would end the
-// command there, but what was meant is clear if a flag or a deeper line follows.
+// command there, but what was meant is clear if a flag or a deeper line follows. PowerShell continues a
+// line with a backtick, and cmd with a caret.
 bool ShellLexer::skip_continuation(SimpleCommand& command, size_t indent) {
-  if (peek() != '\\') return false;
+  if (!is_in(peek(), "\\`^")) return false;
   const size_t end = std::min(text_.find_first_not_of(kBlanks, position_ + 1), text_.size());
   if (end < text_.size() && text_[end] != '\n' && (text_[end] != '#' || end == position_ + 1)) return false;
   const int line = line_;
@@ -117,7 +128,7 @@ bool ShellLexer::skip_continuation(SimpleCommand& command, size_t indent) {
 
 bool ShellLexer::read_redirection() {
   const size_t digits = peek() == '&' || std::isdigit(static_cast<unsigned char>(peek())) ? 1 : 0;
-  if (options_.one_command || !is_in(peek(digits), "<>")) return false;
+  if (options_.one_command || !is_in(peek(digits), "<>") || placeholder_size() > 0) return false;
   position_ += digits;
   const bool here_document = !take_if("<<<") && (take_if("<<-") || take_if("<<"));
   while (is_in(peek(), "<>&|")) take();
@@ -196,7 +207,8 @@ std::optional<SimpleCommand> ShellLexer::next() {
       take_balanced('(', ')');
     } else if (at_word_end()) {
       after_and_or_ = take_if("&&") || take_if("||");
-      if (!after_and_or_) take();
+      command.ends_case = !after_and_or_ && take_if(";;");
+      if (!after_and_or_ && !command.ends_case) take();
       break;
     } else if (std::optional<Assignment> assignment;
                (command.words.empty() || lists(kDeclarations, command.words[0].text)) &&
@@ -206,6 +218,7 @@ std::optional<SimpleCommand> ShellLexer::next() {
       std::ranges::move(read_word(true), std::back_inserter(command.words));
     }
   }
+  command.substitutions = std::exchange(substitutions_, {});
   return command;
 }
 

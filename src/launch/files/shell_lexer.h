@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,7 +17,10 @@ using Variables = std::map<std::string, std::optional<std::vector<Word>>, std::l
 
 // Appends `piece` to `word`, and keeps track of the parts that are not known.
 void append(Word& word, const Word& piece);
-Word unknown_variable(std::string_view name);
+// With spaces between.
+Word joined(std::span<const Word> words);
+// Without quotes it stands for any number of words, or none.
+Word unknown_variable(std::string_view name, bool quoted = true);
 
 // What all readers of one file share.
 struct ShellSource {
@@ -40,9 +44,11 @@ struct Assignment {
 struct SimpleCommand {
   int line = 0;
   bool conditional = false;  // follows && or ||
+  bool ends_case = false;    // is followed by ;;
   std::vector<Assignment> assignments;
   std::vector<Word> words;                                       // expanded, and without redirections
   std::vector<std::pair<int, std::string_view>> here_documents;  // each with its first line
+  std::vector<std::pair<int, std::string_view>> substitutions;   // what is inside $(...), likewise
   std::vector<std::string> notes;
 };
 
@@ -53,6 +59,8 @@ class ShellLexer {
   struct Options {
     int first_line = 1;
     bool one_command = false;  // line ends and operators are ordinary, as in Compose's `command`
+    // The text is a word that holds ${NAME} where an outer shell would have put a value, whatever the quotes.
+    bool has_gaps = false;
   };
 
   ShellLexer(std::string_view text, Variables& variables, ShellSource& source, Options options)
@@ -69,6 +77,7 @@ class ShellLexer {
   char take();
   bool take_if(std::string_view expected);
   bool at_word_end() const;
+  size_t placeholder_size() const;
   std::string_view take_name();
   std::string_view take_balanced(char open, char close);
   void skip_line();
@@ -96,6 +105,7 @@ class ShellLexer {
   int depth_ = 0;
   bool after_and_or_ = false;
   std::vector<std::string> pending_delimiters_;
+  std::vector<std::pair<int, std::string_view>> substitutions_;
 };
 
 }  // namespace krait::launch

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "launch/files/branches.h"
 #include "launch/flags/entry_point.h"
 #include "launch/source_text.h"
 #include "launch/text.h"
@@ -25,17 +26,9 @@ std::string_view name_in(const Word& word) {
   return std::string_view(word.text).substr(0, word.text.find('='));
 }
 
-bool mentions_server(std::string_view text) {
-  return text.find("sglang") != std::string_view::npos || text.find("krait") != std::string_view::npos;
-}
-
-Word joined(std::span<const Word> words) {
-  Word result;
-  for (const Word& word : words) {
-    if (&word != words.data()) append(result, {" "});
-    append(result, word);
-  }
-  return result;
+bool is_option_or_image(std::string_view word) {
+  if (word.starts_with('-')) return word != "-m";
+  return word.find_first_of("/.$") != 0 && word.find_first_of(":/") != std::string_view::npos;
 }
 
 // Reads the options of `docker run` into the container's scope. Returns where the image's name stands.
@@ -44,10 +37,9 @@ size_t enter_container(std::span<const Word> words, size_t at, ShellScope& scope
   ShellScope inside{.depth = scope.depth};
   for (; at < words.size() && (words[at].text.starts_with('-') || words[at].text.starts_with("${")); ++at) {
     const std::string_view option = name_in(words[at]);
-    // A variable holds more options if one follows, and otherwise the image.
+    // A variable holds more options if another or an image follows, and otherwise the image.
     if (option.starts_with("${")) {
-      if (at + 1 < words.size() && words[at + 1].text.starts_with('-') && words[at + 1].text != "-m")
-        continue;
+      if (at + 1 < words.size() && is_option_or_image(words[at + 1].text)) continue;
       break;
     }
     if (lists(kDockerSwitches, option) || option.find_first_not_of("ditPq", 1) == std::string_view::npos)
@@ -69,12 +61,14 @@ size_t enter_container(std::span<const Word> words, size_t at, ShellScope& scope
   return std::min(at, words.size());
 }
 
-// Follows `env`, `docker run` and Slurm's containers. Returns the entry point if Docker's options hold it.
+// Follows `env`, `docker run`, and Slurm's and Apptainer's containers. Returns the entry point if Docker's
+// options hold it.
 std::optional<EntryPoint> follow_wrappers(std::span<const Word> words, ShellScope& scope) {
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string_view name = name_in(words[i]);
     const bool has_value = name.size() < words[i].text.size();
     if (has_value && name.starts_with("SGLANG_")) scope.set(std::string(name), after_equals(words[i]));
+    if (name.starts_with("docker://")) scope.image = name;
     if (name == "--container-image" && i + 1 < words.size()) {
       scope.image = has_value ? after_equals(words[i]).text : words[i + 1].text;
     }
@@ -94,40 +88,18 @@ std::optional<EntryPoint> follow_wrappers(std::span<const Word> words, ShellScop
   return std::nullopt;
 }
 
-void assign(Assignment assignment, Variables& variables) {
-  std::optional<std::vector<Word>>& values = variables[assignment.name];
-  if (!assignment.appends || !values || values->empty()) {
-    values = std::move(assignment.values);
-  } else if (assignment.is_array) {
-    std::ranges::move(assignment.values, std::back_inserter(*values));
-  } else {
-    append(values->front(), assignment.values[0]);
-  }
+// Takes away what stands before the command itself: keywords, and a prompt that was copied with it.
+void drop_keywords(std::vector<Word>& words) {
+  size_t count = words.size() > 1 && words[0].text == "function" ? 2 : 0;
+  while (count < words.size() && lists("then else do { if elif while until ! $", words[count].text)) ++count;
+  words.erase(words.begin(), words.begin() + static_cast<ptrdiff_t>(count));
 }
 
-// Variables that a branch or a loop assigns. They are not known once it ends.
-class Branches {
- public:
-  void follow(const SimpleCommand& command, Variables& variables) {
-    const std::string_view first = command.words.empty() ? std::string_view() : command.words[0].text;
-    if (lists("fi done esac else elif", first) && !open_.empty()) {
-      for (const std::string& name : std::exchange(open_.back(), {})) variables[name] = std::nullopt;
-      if (!first.starts_with("el")) open_.pop_back();
-    }
-    const size_t keyword = lists("then else do", first) && command.words.size() > 1 ? 1 : 0;
-    if (!first.empty() && lists("if for while until case", command.words[keyword].text)) open_.emplace_back();
-    if (first == "for" && command.words.size() > 1) variables[command.words[1].text] = std::nullopt;
-  }
-
-  void note(const std::string& name) {
-    if (!open_.empty()) open_.back().push_back(name);
-  }
-
- private:
-  std::vector<std::vector<std::string>> open_;
-};
-
 }  // namespace
+
+bool mentions_server(std::string_view text) {
+  return text.find("sglang") != std::string_view::npos || text.find("krait") != std::string_view::npos;
+}
 
 void ShellScope::set(const std::string& name, Word value) {
   variables[name] = std::vector{std::move(value)};
@@ -141,15 +113,22 @@ ShellScope scope_of(const Environment& environment) {
 }
 
 void ShellReader::read_script(std::string_view text, int first_line, ShellScope scope) {
-  ShellLexer lexer(text, scope.variables, source_, {first_line});
-  Branches branches;
+  ShellLexer lexer(text, scope.variables, source_, {.first_line = first_line, .has_gaps = scope.has_gaps});
+  Branches branches(scope.variables, source_);
+  size_t before_last = launches_.size();
   while (std::optional<SimpleCommand> command = lexer.next()) {
     if (!scope.lines_count) command->line = first_line;
-    branches.follow(*command, scope.variables);
+    branches.follow(*command);
     std::vector<Word>& words = command->words;
-    while (!words.empty() && lists("then else do { if elif while until !", words[0].text) &&
-           words.size() <= kMaxCommandWords) {
-      words.erase(words.begin());
+    drop_keywords(words);
+    if (!words.empty() && std::exchange(before_last, launches_.size()) < launches_.size() &&
+        words[0].text.starts_with("--")) {
+      launches_.back().notes.push_back(
+          fmt::format("line {}: the command ends before {}, for want of a backslash", command->line,
+                      printable(name_in(words[0]))));
+    }
+    for (const auto& [line, inside] : command->substitutions) {
+      if (mentions_server(inside)) read_nested(inside, scope.lines_count ? line : first_line, scope);
     }
     const bool declares = !words.empty() && lists("export declare typeset local readonly", words[0].text);
     if (!words.empty() && !declares) {
@@ -159,11 +138,8 @@ void ShellReader::read_script(std::string_view text, int first_line, ShellScope 
     const bool exports =
         declares && (words[0].text == "export" || (words.size() > 1 && words[1].text == "-x"));
     for (Assignment& assignment : command->assignments) {
-      const std::string name = assignment.name;
-      assign(std::move(assignment), scope.variables);
-      branches.note(name);
-      if (command->conditional && !exports) scope.variables[name] = std::nullopt;
-      if (exports) scope.exported.insert(name);
+      if (exports) scope.exported.insert(assignment.name);
+      branches.assign(std::move(assignment), command->line, command->conditional && !exports);
     }
     for (const Word& word : words) {
       if (exports) scope.exported.insert(word.text);
@@ -176,7 +152,7 @@ void ShellReader::read_command(SimpleCommand command, const ShellScope& outer) {
   const bool relevant =
       std::ranges::any_of(words, mentions_server, &Word::text) ||
       std::ranges::any_of(command.here_documents, [](const auto& d) { return mentions_server(d.second); });
-  if (!relevant || lists(kTalkers, base_name(words[0].text))) return;
+  if (!relevant || words.empty() || lists(kTalkers, base_name(words[0].text))) return;
 
   for (const auto& [name, values] : outer.variables) {
     source_.charge(sizeof(Word) + name.size() + (values ? joined(*values).text.size() : 0), command.line);
@@ -187,6 +163,8 @@ void ShellReader::read_command(SimpleCommand command, const ShellScope& outer) {
     scope.set(assignment.name, joined(assignment.values));
     append(assigned.emplace_back(Word{assignment.name + "="}), joined(assignment.values));
   }
+  if (words[0].text == "eval")
+    return read_word_as_script(joined(std::span(words).subspan(1)), command.line, scope);
   std::optional<EntryPoint> entry = find_entry_point(words);
   if (auto in_options =
           follow_wrappers(std::span(words).first(entry ? entry->prefix.size() : words.size()), scope);
@@ -203,20 +181,25 @@ void ShellReader::read_command(SimpleCommand command, const ShellScope& outer) {
 
   for (const auto& [line, text] : command.here_documents)
     read_nested(text, scope.lines_count ? line : command.line, scope);
-  scope.lines_count = false;
   for (size_t i = 1; i < words.size(); ++i) {
     const bool is_option =
         words[i].text.starts_with("--") && name_in(words[i]).find(' ') == std::string_view::npos;
-    const std::string text = is_option ? after_equals(words[i]).text : words[i].text;
+    const Word value = is_option ? after_equals(words[i]) : words[i];
     // A wrapper that takes all of SGLang's flags as one string.
     if (words[i - 1].text == "--framework-args" || words[i].text.starts_with("--framework-args=")) {
-      const std::string& flags = words[i - 1].text == "--framework-args" ? words[i].text : text;
-      ShellLexer lexer(flags, scope.variables, source_, {command.line, true});
+      const Word& flags = words[i - 1].text == "--framework-args" ? words[i] : value;
+      ShellLexer lexer(flags.text, scope.variables, source_, {command.line, true, !flags.known()});
       add({.arguments = lexer.next().value_or(SimpleCommand{}).words}, command, scope);
-    } else if (mentions_server(text) && text.find_first_of(" \t\n") != std::string::npos) {
-      read_nested(text, command.line, scope);
+    } else if (mentions_server(value.text) && value.text.find_first_of(" \t\n") != std::string::npos) {
+      read_word_as_script(value, command.line, scope);
     }
   }
+}
+
+void ShellReader::read_word_as_script(const Word& script, int line, ShellScope scope) {
+  scope.lines_count = false;
+  scope.has_gaps = !script.known();
+  read_nested(script.text, line, std::move(scope));
 }
 
 void ShellReader::read_nested(std::string_view text, int line, ShellScope scope) {

@@ -17,11 +17,15 @@ struct ShellScope {
   std::string image;
   int depth = 0;
   bool lines_count = true;  // false within a word, whose lines are not the file's
+  bool has_gaps = false;    // see ShellLexer::Options
 
   void set(const std::string& name, Word value);
 };
 
 ShellScope scope_of(const Environment& environment);
+
+// False if the text cannot hold a launch.
+bool mentions_server(std::string_view text);
 
 // Finds launches in scripts and in commands, through wrappers such as docker run, srun and bash -c.
 class ShellReader {
@@ -30,6 +34,8 @@ class ShellReader {
 
   void read_script(std::string_view text, int first_line, ShellScope scope);
   void read_command(SimpleCommand command, const ShellScope& outer);
+  // Every launch in it is reported at `line`.
+  void read_word_as_script(const Word& script, int line, ShellScope scope);
 
  private:
   void read_nested(std::string_view text, int line, ShellScope scope);

@@ -7,6 +7,7 @@
 
 #include "launch/files/shell_lexer.h"
 #include "launch/source_text.h"
+#include "launch/text.h"
 
 namespace krait::launch {
 
@@ -16,8 +17,18 @@ void append(Word& word, const Word& piece) {
   word.text += piece.text;
 }
 
-Word unknown_variable(std::string_view name) {
-  return {fmt::format("${{{}}}", name), fmt::format("\"${{{}}}\"", name)};
+Word joined(std::span<const Word> words) {
+  Word result;
+  for (const Word& word : words) {
+    if (&word != words.data()) append(result, {" "});
+    append(result, word);
+  }
+  return result;
+}
+
+Word unknown_variable(std::string_view name, bool quoted) {
+  const std::string text = fmt::format("${{{}}}", name);
+  return {text, quoted ? '"' + text + '"' : text};
 }
 
 // The words that one word of the script becomes.
@@ -40,7 +51,7 @@ class ShellLexer::Fields {
     for (size_t i = 0; i < text.size(); ++i) {
       const size_t close = !value.known() && text.substr(i).starts_with("${") ? text.find('}', i) : i;
       if (close > i) {
-        add(unknown_variable(text.substr(i + 2, close - i - 2)));
+        add(unknown_variable(text.substr(i + 2, close - i - 2), false));
         i = std::min(close, text.size());
       } else if (std::isspace(static_cast<unsigned char>(text[i]))) {
         end_word();
@@ -90,8 +101,13 @@ std::vector<Word> ShellLexer::read_word(bool splits) {
       fields.add(Word{});
       while (!take_if("'")) {
         if (position_ == text_.size()) source_.fail(first_line, "this ' is never closed");
-        fields.add(take());
+        options_.has_gaps&& peek() == '$' && peek(1) == '{' ? read_expansion(fields, false)
+                                                            : fields.add(take());
       }
+    } else if (const size_t size = placeholder_size(); size > 0) {
+      fields.add(unknown_variable(
+          upper_case(replace_all(replace_all(text_.substr(position_ + 1, size - 2), "-", "_"), "/", "_"))));
+      position_ += size;
     } else if (take_if("\"")) {
       read_quoted(fields, '"');
     } else if (take_if("$'")) {
@@ -149,7 +165,8 @@ void ShellLexer::read_expansion(Fields& fields, bool splits) {
   if (take_if("`")) {
     take_balanced('`', '`');
   } else if (take_if("$(")) {
-    take_balanced('(', ')');
+    const int line = line_;
+    substitutions_.emplace_back(line, take_balanced('(', ')'));
   } else if (take_if("${")) {
     name = take_balanced('{', '}');
     values = expand_braces(name);
@@ -164,8 +181,9 @@ void ShellLexer::read_expansion(Fields& fields, bool splits) {
   }
   if (!values) {
     const bool is_variable = !name.empty();
-    const std::string written = fmt::format("\"{}\"", text_.substr(start, position_ - start));
-    return fields.add(is_variable ? unknown_variable(name) : Word{"${command_output}", written});
+    const std::string written =
+        fmt::format("{0}{1}{0}", splits ? "" : "\"", text_.substr(start, position_ - start));
+    return fields.add(is_variable ? unknown_variable(name, !splits) : Word{"${command_output}", written});
   }
   for (size_t i = 0; i < values->size(); ++i) {
     if (i > 0) fields.end_word();

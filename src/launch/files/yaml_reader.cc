@@ -1,5 +1,7 @@
 #include "launch/files/yaml_reader.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "launch/files/shell_reader.h"
@@ -11,6 +13,37 @@
 
 namespace krait::launch {
 namespace {
+
+// Where SkyPilot, dstack, CI workflows and ConfigMaps keep shell scripts.
+bool holds_script(const Yaml& node) {
+  return lists("run commands script cmd", node.key) || node.key.ends_with(".sh") ||
+         node.key.ends_with("_command");
+}
+
+// A recipe's variant names only the flags that differ from its base. Where it is zipped, each list holds
+// a value for every variant, or one for all.
+Yaml apply_override(Yaml flags, const Yaml& changes, std::optional<size_t> variant) {
+  flags.line = changes.line;
+  for (const Yaml& change : changes.items) {
+    const bool picks = variant && change.kind == Yaml::Kind::kList && !change.items.empty();
+    Yaml value = picks ? change.items[std::min(*variant, change.items.size() - 1)] : change;
+    value.key = change.key;
+    std::erase_if(flags.items, [&](const Yaml& flag) { return flag.key == change.key; });
+    flags.items.push_back(std::move(value));
+  }
+  return flags;
+}
+
+size_t size_of(const Yaml& node) {
+  size_t bytes = sizeof(Yaml) + node.key.size() + node.text.size();
+  for (const Yaml& item : node.items) bytes += size_of(item);
+  return bytes;
+}
+
+const Yaml* find_path(const Yaml* node, std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) node = node != nullptr ? node->find(key) : nullptr;
+  return node;
+}
 
 class YamlReader {
  public:
@@ -35,13 +68,31 @@ class YamlReader {
                      !node.find("args") && !node.find("env") && (is_service || node.find("entrypoint")));
     }
     if (launches_.size() > found) return;
+    const Yaml* base = parent == nullptr ? find_path(&node, {"base", "backend"}) : nullptr;
     for (const Yaml& item : node.items) {
       if (parent != nullptr && node.key == "sglang_config" && holds_flags(item)) {
         add_recipe(item, parent->find(item.key + "_environment"));
-      } else {
+      } else if (base != nullptr && item.key.find("override") != std::string::npos) {
+        add_variants(item, *base);
+      } else if (!holds_script(item) || !read_scripts(item, node)) {
         walk(item, &node);
       }
     }
+  }
+
+  // One script, or a list of its lines. Returns whether it launches anything.
+  bool read_scripts(const Yaml& scripts, const Yaml& owner) {
+    std::string text = scripts.text;
+    for (const Yaml& item : scripts.items) text += item.text + "\n";
+    if (scripts.kind == Yaml::Kind::kMapping || !mentions_server(text)) return false;
+    ShellScope scope;
+    if (const Yaml* image = owner.find("image")) scope.image = image->text;
+    for (const std::string_view key : {"env", "envs"}) {
+      if (const Yaml* variables = owner.find(key)) read_variables(*variables, false, scope);
+    }
+    const size_t found = launches_.size();
+    ShellReader(source_, launches_).read_word_as_script({std::move(text)}, scripts.line, std::move(scope));
+    return launches_.size() > found;
   }
 
   // Compose expands ${NAME} from the host; Kubernetes expands $(NAME) from the container's own variables.
@@ -105,6 +156,7 @@ class YamlReader {
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
     Word word;
     std::string_view text = scalar.text;
+    if (text.starts_with("{{") && text.ends_with("}}")) return unknown_variable("TEMPLATE_VALUE");
     for (size_t at = text.find("$("); at != std::string_view::npos; at = text.find("$(")) {
       const size_t end = std::min(text.find_first_not_of(kNameLetters, at + 2), text.size() - 1);
       const bool escaped = at > 0 && text[at - 1] == '$';
@@ -181,6 +233,25 @@ class YamlReader {
     Launch& launch = add_flags(mapping, std::move(words));
     if (variables == nullptr) return;
     for (const Yaml& variable : variables->items) launch.environment[variable.key] = {variable.text};
+  }
+
+  void add_variants(const Yaml& section, const Yaml& base) {
+    const Yaml* roles = find_path(&section, {"backend", "sglang_config"});
+    if (roles == nullptr) return;
+    const bool is_zipped = section.key.starts_with("zip_");
+    for (const Yaml& changes : roles->items) {
+      const Yaml* flags = find_path(&base, {"sglang_config", changes.key});
+      const Yaml inherited = flags != nullptr ? *flags : Yaml{.kind = Yaml::Kind::kMapping};
+      size_t count = 1;
+      for (const Yaml& change : changes.items) count = std::max(count, is_zipped ? change.items.size() : 1);
+      for (size_t i = 0; i < count; ++i) {
+        if (inherited.items.size() + changes.items.size() > kMaxCommandWords)
+          source_.fail(changes.line, fmt::format("more than the limit of {} words", kMaxCommandWords));
+        source_.charge(size_of(inherited) + size_of(changes), changes.line);
+        add_recipe(apply_override(inherited, changes, is_zipped ? std::optional(i) : std::nullopt),
+                   base.find(changes.key + "_environment"));
+      }
+    }
   }
 
   const std::filesystem::path& file_;

@@ -1,5 +1,7 @@
 #include "launch/flags/command.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
@@ -40,7 +42,7 @@ std::vector<Word> words_of(const Argument& argument, bool masked) {
   std::vector<Word> words = argument.values;
   if (masked && names_secret(argument.name())) {
     for (Word& word : words) {
-      if (word.known()) word.text = kMask;
+      if (!word.only_names_variable()) word = {std::string(kMask)};
     }
   }
   if (argument.joined) {
@@ -58,6 +60,15 @@ std::string Argument::shown_value() const {
   if (names_secret(name())) return std::string(kMask);
   std::string text;
   for (const Word& value : values) text += (text.empty() ? "" : " ") + shell_quote(value);
+  // A flag that was not taken for one, as in the single word "--api-key KEY".
+  for (const std::string_view piece : split(flag == nullptr ? std::string_view(text) : "")) {
+    const size_t end = std::min({piece.find('='), piece.find('\'', 1), piece.find(kNoBreakSpace, 2)});
+    const std::string_view start = piece.substr(0, end);
+    if (start.find('-') != std::string_view::npos && names_secret(start)) {
+      return fmt::format("{} {}", printable(text.substr(0, start.data() + start.size() - text.data())),
+                         kMask);
+    }
+  }
   return printable(text);
 }
 

@@ -159,11 +159,12 @@ class Parser {
 
   void judge_stray(Argument& argument) {
     if (argument.values[0].known()) {
+      const std::string_view slip = retyping_hint(argument.values[0].text);
       blame(argument, Fault::kStrayWord,
-            fmt::format("the word {} belongs to no flag", argument.shown_value()));
+            fmt::format("the word {} belongs to no flag{}", argument.shown_value(), slip));
     } else {
       leave_open("unset-variable",
-                 printable(argument.values[0].text) + " is not set, and may hold more flags");
+                 printable(argument.values[0].text) + " is not known, and may hold more flags");
     }
   }
 

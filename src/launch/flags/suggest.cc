@@ -127,6 +127,44 @@ std::vector<Argument> respell(const Argument& faulty, const Dialect& dialect) {
   return arguments;
 }
 
+// The words that were meant where flags came from a web page or a word processor, or where a list holds
+// "--flag value" as one item. Just `word` if it is no such slip.
+std::vector<Word> retype(const Word& word) {
+  std::string text = replace_all(word.text, kNoBreakSpace, " ");
+  text.erase(0, text.find_first_not_of(' '));
+  for (const std::string_view dash : {"\u2013", "\u2014"}) {
+    if (text.starts_with(dash))
+      text = "--" + text.substr(std::min(text.find_first_not_of('-', dash.size()), text.size()));
+  }
+  if (!text.starts_with("--") || !word.known()) return {word};
+  // Up to the next flag, what follows a flag is its one value.
+  std::vector<Word> words;
+  for (const std::string_view piece : split(text)) {
+    if (piece.starts_with("--") || words.back().text.starts_with("--")) {
+      words.push_back({std::string(piece)});
+    } else {
+      words.back().text += fmt::format(" {}", piece);
+    }
+  }
+  return words;
+}
+
+// Returns whether there were any such slips. They hide the flags that other repairs need to see.
+bool retype_all(Command& command, std::vector<Edit>& edits) {
+  const size_t earlier = edits.size();
+  for (Argument& argument : command.arguments) {
+    if (argument.flag != nullptr || !argument.origin.empty() || argument.joined) continue;
+    std::vector<Word> written = argument.values;
+    if (!argument.spelling.empty()) written.insert(written.begin(), {argument.spelling});
+    Argument meant;
+    for (const Word& word : written) std::ranges::move(retype(word), std::back_inserter(meant.values));
+    if (std::ranges::equal(meant.values, written, {}, &Word::text, &Word::text)) continue;
+    edits.push_back({fmt::format("retype {} with plain hyphens and separate words", meant.shown())});
+    argument = std::move(meant);
+  }
+  return edits.size() > earlier;
+}
+
 // --dp-size N --enable-dp-attention became --attn-dp-size N.
 void carry_over_dp_attention(Command& command, const Dialect& dialect, std::vector<Edit>& edits) {
   const Argument* removed = command.find("--enable-dp-attention");
@@ -142,8 +180,18 @@ void carry_over_dp_attention(Command& command, const Dialect& dialect, std::vect
 
 }  // namespace
 
+std::string_view retyping_hint(std::string_view word) {
+  const std::vector<Word> meant = retype({std::string(word)});
+  if (meant[0].text == word) return "";
+  if (word.find(kNoBreakSpace) != std::string_view::npos) return "; it holds a no-break space";
+  if (word.starts_with(' ')) return "; it starts with a space, as after a backslash in a folded YAML line";
+  return word.starts_with("--") ? "; a flag and its value are two words" : "; its dash is not two hyphens";
+}
+
 std::string complain_of_flag(std::string_view spelling, const Dialect& dialect) {
-  std::string text = fmt::format("{} has no flag {}", dialect.program(), printable(spelling));
+  std::string text = fmt::format("{} has no flag {}", dialect.program(),
+                                 Argument{.values = {{std::string(spelling)}}}.shown());
+  if (const std::string_view hint = retyping_hint(spelling); !hint.empty()) return text.append(hint);
   if (const Flag* other = last_row_named(spelling)) {
     text = other->versions.first > dialect.versions().last
                ? fmt::format("{}, which came with a later version", text)
@@ -163,6 +211,7 @@ std::string_view meant_choice(std::string_view value, std::span<const std::strin
 
 std::vector<Edit> repair(Command& command, const Dialect& dialect) {
   std::vector<Edit> edits;
+  if (retype_all(command, edits)) return edits;
   carry_over_dp_attention(command, dialect, edits);
   const auto faulty_in_config = [](const Argument& a) {
     return a.fault != Fault::kNone && !a.origin.empty();

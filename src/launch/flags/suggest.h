@@ -15,6 +15,9 @@ inline constexpr size_t kMaxGuesses = 64;
 // Says that a flag is unknown or removed, and what to write instead.
 std::string complain_of_flag(std::string_view spelling, const Dialect& dialect);
 
+// Why a word that looks like a flag is none, to follow a complaint. Empty for any other word.
+std::string_view retyping_hint(std::string_view word);
+
 // The choice that a refused value stands for. Empty if that is not clear.
 std::string_view meant_choice(std::string_view value, std::span<const std::string_view> choices);
 

@@ -17,6 +17,10 @@ struct Word {
   std::string unexpanded;
 
   bool known() const { return unexpanded.empty(); }
+  // A variable and nothing else, so that showing it gives no value away.
+  bool only_names_variable() const {
+    return !known() && text.starts_with("${") && text.find('}') == text.size() - 1;
+  }
 };
 
 std::vector<Word> to_words(std::span<const std::string> texts);
