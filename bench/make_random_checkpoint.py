@@ -98,7 +98,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
-    no_special_tokens = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
+    no_special_tokens: dict[str, Any] = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
     config = transformers.AutoConfig.for_model(**SHAPES[arguments.shapes] | no_special_tokens)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
