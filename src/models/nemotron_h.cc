@@ -53,17 +53,21 @@ MoeConfig read_experts(const ModelSpec& spec, const std::string& module) {
   return moe;
 }
 
-// Steps are limited by time_step_limit alone, as in NVIDIA's code. transformers 5.17 takes time_step_min,
-// which is meant for initializing, as a floor.
+// NVIDIA's code limits steps by time_step_limit. transformers writes that key, but trains and prefills with
+// time_step_min as the only limit, so a config that it wrote for its own code gets that.
+Mamba2Config read_mamba(const Config& config) {
+  Mamba2Config mamba = read_plain_mamba(config, "mamba_num_heads", "mamba_head_dim", "ssm_state_size");
+  if (config.has("time_step_limit") && !config.has("auto_map"))
+    mamba.step_limits = {.least = static_cast<float>(config.number("time_step_min", 1e-3))};
+  return mamba;
+}
+
 std::unique_ptr<Layer> build_layer(const ModelSpec& spec, Inventory& inventory, const std::string& module,
                                    char letter) {
   const Config& config = spec.config;
   if (letter == '-') return std::make_unique<Mlp>(inventory, module, read_mlp(config, "intermediate_size"));
   if (letter == 'E') return std::make_unique<Moe>(inventory, read_experts(spec, module));
-  if (letter == 'M') {
-    return std::make_unique<Mamba2>(
-        inventory, module, read_plain_mamba(config, "mamba_num_heads", "mamba_head_dim", "ssm_state_size"));
-  }
+  if (letter == 'M') return std::make_unique<Mamba2>(inventory, module, read_mamba(config));
   AttentionConfig attention = read_attention(spec, config.count("attention_head_dim", 128));
   // transformers makes no biases, whatever the config says.
   attention.bias = attention.bias && spec.has_tensor(module + ".q_proj.bias");

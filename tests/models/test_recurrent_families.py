@@ -160,7 +160,7 @@ CASES = {
         "granitemoehybrid",
         GRANITE | {"published_names": False, "mamba_conv_bias": False},
     ),
-    "nemotron": ("nemotron_h", NEMOTRON),
+    "nemotron": ("nemotron_h", NEMOTRON | {"time_step_min": 0.02}),
     "nemotron with latent experts, in transformers' names": (
         "nemotron_h",
         NEMOTRON
@@ -211,10 +211,10 @@ CASES = {
 
 
 def assert_as_trained(model, folder):
-    """Undoes the two places where transformers on a CPU departs from the publishers' own code."""
+    """Undoes where transformers departs from the publisher's code, if the config was made for that."""
     config = model.config
     for mixer in [module for module in model.modules() if hasattr(module, "time_step_limit")]:
-        if config.model_type == "nemotron_h":
+        if config.model_type == "nemotron_h" and hasattr(config, "auto_map"):
             mixer.time_step_limit = config.time_step_limit
         if config.model_type == "mamba2" and hasattr(config, "rms_norm"):
             width = mixer.intermediate_size
@@ -236,7 +236,12 @@ def test_exact_mode_matches_transformers(tmp_path, case):
     [
         (
             "nemotron_h",
-            NEMOTRON | {"time_step_limit": (0.0, math.inf), "dtype": torch.bfloat16},
+            NEMOTRON
+            | {
+                "time_step_limit": (0.0, math.inf),
+                "auto_map": {"AutoConfig": "configuration_nemotron_h.NemotronHConfig"},
+                "dtype": torch.bfloat16,
+            },
             {
                 "layers_block_type": ...,
                 "hybrid_override_pattern": "ME*-M",
