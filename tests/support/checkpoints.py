@@ -1,12 +1,15 @@
 """Tiny random checkpoints, saved by transformers, with a tokenizer and a chat template."""
 
 import copy
+import functools
 import json
 
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+torch.set_num_threads(1)  # for such small models more only spin, on the cores that the server needs
 
 VOCAB_SIZE = 515  # a few more than the tokenizer has, as in real checkpoints
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -63,6 +66,7 @@ VISION = {
 }
 
 
+@functools.cache
 def make_tokenizer():
     """The 256 bytes, pairs of letters, and the special tokens."""
     letters = "abcdefghijklmno"
