@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -17,6 +19,8 @@ namespace {
 constexpr int kBlockRows = 96;         // input rows that stay in L2 while the weights pass
 constexpr size_t kLookahead = 4096;    // bytes
 constexpr size_t kRefinedTokens = 64;  // the largest outputs of a refined matrix
+// Into L1. It speeds up Zen 5's decoding, and processors before AVX-512 are left to their own prefetchers.
+constexpr bool kPairsNeedPrefetching = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
 // One of the `passes` that tiles of input rows make over the same panels.
 template <class Format>
@@ -28,8 +32,8 @@ struct Pass {
   int passes = 1;
 };
 
-// out[i] = keep * out[i] + panels[i] * inputs. Two panels side by side are two streams, which the
-// hardware reads best when left alone. One panel needs prefetching.
+// out[i] = keep * out[i] + panels[i] * inputs. Two panels side by side are two streams from memory, which
+// are read faster than one.
 template <int kRows, int kPanels, class Format>
 HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums* out,
                                 const Pass<Format>& pass) {
@@ -52,6 +56,12 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
       if constexpr (kPanels == 1) {
         HWY_UNROLL(17)
         for (size_t line = 0; line < bytes / kCacheLine; ++line, ahead += step) prefetch(panels[0] + ahead);
+      } else if constexpr (kPairsNeedPrefetching) {
+        HWY_UNROLL(17)
+        for (size_t line = 0; line < bytes / kCacheLine; ++line, ahead += step) {
+          hwy::Prefetch(panels[0] + ahead);
+          hwy::Prefetch(panels[1] + ahead);
+        }
       }
       return std::exchange(at, at + bytes);
     };
