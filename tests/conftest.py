@@ -1,11 +1,24 @@
+import functools
+
 import pytest
 
 
 @pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory):
-    """The folder of a tiny Qwen3.5 checkpoint with random weights."""
-    from support.checkpoints import make_checkpoint  # here, since importing PyTorch takes seconds
+def checkpoint_of(tmp_path_factory):
+    """Maps a family to the folder of a tiny checkpoint with random weights, and the same in transformers."""
+    # Here, since importing PyTorch takes seconds.
+    from support.checkpoints import make_checkpoint
+    from support.families import FAMILIES
 
-    folder = tmp_path_factory.mktemp("tiny_model")
-    make_checkpoint(folder)
-    return folder
+    @functools.cache
+    def make(family):
+        folder = tmp_path_factory.mktemp(family)
+        return folder, make_checkpoint(folder, family, **FAMILIES[family])
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_model(checkpoint_of):
+    """The folder of a tiny Qwen3.5 checkpoint."""
+    return checkpoint_of("qwen3_5")[0]

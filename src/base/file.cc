@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -54,6 +55,36 @@ std::string File::read_all(size_t max_bytes) const {
     text.append(block.data(), count);
   }
   throw Error("{} is larger than the limit of {} bytes", path_.string(), max_bytes);
+}
+
+WritableFile::WritableFile(std::filesystem::path path, Access access)
+    : path_(std::move(path)),
+      descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (access == Access::kOrdinary ? 0 : O_EXCL),
+                       access == Access::kOrdinary ? 0666 : 0600)) {
+  check(descriptor_ >= 0);
+}
+
+WritableFile::~WritableFile() { close(descriptor_); }
+
+void WritableFile::write_at(uint64_t offset, std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    check(count > 0);
+    bytes.remove_prefix(count);
+    offset += count;
+  }
+}
+
+void WritableFile::sync() const { check(fsync(descriptor_) == 0); }
+
+bool WritableFile::lock(bool wait) const {
+  return flock(descriptor_, LOCK_EX | (wait ? 0 : LOCK_NB)) == 0 || errno != EWOULDBLOCK;
+}
+
+void WritableFile::check(bool ok) const {
+  if (ok) return;
+  const std::string cause = std::generic_category().message(errno);
+  throw Error("cannot write {}: {}", path_.string(), cause);
 }
 
 std::string read_text_file(const std::filesystem::path& path, size_t max_bytes) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace krait {
 
@@ -24,6 +25,30 @@ class File {
   std::string read_all(size_t max_bytes) const;
 
  private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+// A file that is made if it is not there. Failures throw an Error that names it.
+class WritableFile {
+ public:
+  enum class Access : uint8_t { kOrdinary, kNewAndPrivate };
+
+  explicit WritableFile(std::filesystem::path path, Access access = Access::kOrdinary);
+  ~WritableFile();
+  WritableFile(const WritableFile&) = delete;
+  WritableFile& operator=(const WritableFile&) = delete;
+
+  void write_at(uint64_t offset, std::string_view bytes) const;
+  void sync() const;
+
+  // Until the file closes. Returns false if another process has the lock and it is not to wait. Where the file
+  // system has no locks, it always succeeds.
+  bool lock(bool wait) const;
+
+ private:
+  void check(bool ok) const;
+
   std::filesystem::path path_;
   int descriptor_;
 };

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string_view>
 
+#include "base/dtype.h"
+
 namespace krait {
 
 // --dtype. kFloat32 is the exact mode; the others choose the 16-bit type of the KV cache.
@@ -31,11 +33,22 @@ enum class KvType : uint8_t { kF32, kF16, kBF16, kE4M3, kE5M2 };
 
 constexpr bool is_float8(KvType type) { return type == KvType::kE4M3 || type == KvType::kE5M2; }
 
+inline constexpr int kMaxRingLength = 64;
+
+// How a slot keeps recurrent state.
+struct StateFormat {
+  DType type = DType::kF32;  // --mamba-ssm-dtype; the 16-bit ones are rounded stochastically
+  int ring_length = 8;       // the state is written once in so many tokens
+  int philox_rounds = 10;
+  int rollback = 0;  // the most tokens that can be taken back
+};
+
 struct Precision {
   ComputeType compute = ComputeType::kAuto;
   Quantization quantization = Quantization::kNone;
   std::optional<KvType> kv;  // --kv-cache-dtype; unset, it follows `compute`
   std::string_view scheme;   // a flag of kCheckpointSchemes, or empty
+  StateFormat state;
 };
 
 }  // namespace krait

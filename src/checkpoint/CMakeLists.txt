@@ -1,4 +1,3 @@
 find_package(CURL 7.85 REQUIRED GLOBAL)
-find_package(OpenSSL REQUIRED GLOBAL)
 find_package(spdlog REQUIRED GLOBAL)
-krait_library(checkpoint PUBLIC krait_base PRIVATE CURL::libcurl OpenSSL::Crypto spdlog::spdlog PkgConfig::pcre2)
+krait_library(checkpoint PUBLIC krait_base PRIVATE CURL::libcurl spdlog::spdlog PkgConfig::pcre2)

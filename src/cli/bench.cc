@@ -22,6 +22,7 @@ Times prefill, decode and batched decode, and measures this machine's limits bes
   --output-tokens N     tokens to decode in each sequence (64); 0 skips it
   --context-tokens N    tokens that each decoding sequence already holds (0)
   --batch-size N        sequences in the batched decode (16); 0 skips it
+  --verify-tokens N     also decode N tokens a step, as when N - 1 drafts are right (0)
   --repeats N           rounds, of which the median is shown (3)
   --instruction-set S   use a lesser one than the best, such as AVX2
   --format text|json
@@ -37,6 +38,7 @@ struct BenchOptions {
   int output_tokens = 64;
   int context_tokens = 0;
   int batch_size = 16;
+  int verify_tokens = 0;
   int repeats = 3;
   bool json = false;
 };
@@ -65,6 +67,8 @@ std::vector<Trial> plan_trials(const BenchOptions& bench) {
       {"prefill", {false, 1, 0, bench.prompt_tokens}},
       {"decode", {true, 1, bench.context_tokens, bench.output_tokens}},
       {"batched decode", {true, bench.batch_size, bench.context_tokens, bench.output_tokens}}};
+  if (bench.verify_tokens > 0)
+    trials.push_back({"verify", {true, 1, bench.context_tokens, bench.output_tokens, bench.verify_tokens}});
   std::erase_if(
       trials, [](const Trial& trial) { return trial.workload.tokens == 0 || trial.workload.sequences == 0; });
   return trials;
@@ -92,6 +96,7 @@ void print_json(const ModelRunner& runner, const std::vector<Trial>& trials) {
                  {"family", runner.plan().family},
                  {"device", runner.device_description()},
                  {"weight_bytes", runner.plan().footprint.weights},
+                 {"slot_bytes", runner.plan().footprint.per_slot},
                  {"peak_memory_bytes", peak_resident_memory()},
                  {"results", Json::array()}};
   for (const Trial& trial : trials) {
@@ -122,6 +127,7 @@ int bench_command(Words words) {
                              count_flag("--output-tokens", bench.output_tokens),
                              count_flag("--context-tokens", bench.context_tokens),
                              count_flag("--batch-size", bench.batch_size),
+                             count_flag("--verify-tokens", bench.verify_tokens),
                              count_flag("--repeats", bench.repeats, 1),
                              {"--instruction-set", true, use_cpu_instruction_set},
                              {"--format", true, [&](const std::string& value) {
@@ -132,6 +138,8 @@ int bench_command(Words words) {
   ServeOptions options = parse_serve_options(words, flags);
   start_logging(options);
   if (!options.max_running_requests) options.max_running_requests = std::max(bench.batch_size, 1);
+  if (bench.verify_tokens > kMaxDrafts + 1) throw Error("--verify-tokens is at most {}", kMaxDrafts + 1);
+  options.precision.state.rollback = std::max(bench.verify_tokens - 1, 0);
   ModelRunner runner(runner_options(options, find_folder(options.model_path, options, HubFetch::kModel)));
 
   std::vector<Trial> trials = plan_trials(bench);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/units.h"
+#include "cli/engine_options.h"
 #include "cli/model_options.h"
 #include "engine/engine.h"
 #include "launch/text.h"
@@ -16,7 +17,7 @@ void print_settings(const ServeOptions& options, const RunnerPlan& plan) {
   std::vector<GivenSetting> rest = options.given;
   std::erase_if(rest, [](const GivenSetting& given) { return given.flag == "--dry-run"; });
   const auto print = [](std::string_view flag, std::string_view value, std::string_view origin) {
-    fmt::print("  {:<32}{:<22}  {}\n", flag, value, origin);
+    fmt::print("  {:<34}{:<22}  {}\n", flag, value, origin);
   };
   // The value in effect, and what was asked for if that reads otherwise.
   const auto resolved = [&](std::string_view flag, const auto& value, std::string origin) {
@@ -49,7 +50,17 @@ void print_settings(const ServeOptions& options, const RunnerPlan& plan) {
   resolved("--max-running-requests", limits.slots, "default, within the memory");
   resolved("--max-queued-requests", options.max_queued_requests.value_or(kDefaultMaxQueued), "default");
   resolved("--chunked-prefill-size", limits.max_step_tokens, "default");
-  resolved("--max-total-tokens", int64_t{limits.pages} * kPageTokens, "the memory and the context length");
+  if (limits.memory.has_kv)
+    resolved("--max-total-tokens", int64_t{limits.memory.pages} * kPageTokens, "a share of the free memory");
+  constexpr const char* kStateTypes[] = {"float32", "float16", "bfloat16"};
+  constexpr const char* kAlgorithms[] = {"NONE", "NGRAM", "NEXTN", "STANDALONE"};
+  const StateFormat& state = options.precision.state;
+  resolved("--mamba-ssm-dtype", kStateTypes[fmt::underlying(state.type)],
+           state.type == DType::kF32 ? "default" : "stochastic rounding");
+  resolved("--linear-replayssm-cache-len", state.ring_length, "default");
+  resolved("--speculative-algorithm", kAlgorithms[fmt::underlying(options.speculation.algorithm)], "default");
+  resolved("--speculative-num-steps", options.speculation.drafts,
+           options.speculation.adaptive ? "at most; it adapts" : "the other speculative flags");
   resolved("--threads", plan.threads, "this machine");
   as_given("--sampling-defaults", "model");
   for (const GivenSetting& given : rest)
@@ -66,8 +77,9 @@ void print_memory(const RunnerPlan& plan) {
   print("Activations and logits", plan.working_bytes, "");
   print("Recurrent state", footprint.per_slot * plan.limits.slots,
         fmt::format("{} for each running request", format_bytes(footprint.per_slot)));
-  print("KV cache", footprint.per_page * plan.limits.pages,
-        fmt::format("{} for each token", format_bytes(footprint.per_page / kPageTokens)));
+  print("KV cache and snapshots", plan.pool_bytes(),
+        fmt::format("{} for each token, {} for each snapshot", format_bytes(footprint.per_page / kPageTokens),
+                    format_bytes(plan.snapshot_bytes)));
   print("At most", plan.most_bytes(), "state and KV are taken only as they are used");
   print("Available now", plan.available_bytes, "");
 }
@@ -76,7 +88,8 @@ void print_memory(const RunnerPlan& plan) {
 
 void print_dry_run(const ServeOptions& options) {
   const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kConfig);
-  const RunnerPlan plan = plan_runner(runner_options(options, folder));
+  const RunnerOptions chosen = serving_runner_options(options, folder, HubFetch::kConfig);
+  const RunnerPlan plan = plan_runner(chosen, Blueprints(chosen, Blueprint::Weights::kIfPresent));
   fmt::print("Model: {}, from {}\n", plan.family, launch::printable(folder.string()));
   print_settings(options, plan);
   print_memory(plan);

@@ -3,6 +3,7 @@
 #include "checkpoint/hub.h"
 #include "cli/commands.h"
 #include "cli/dry_run.h"
+#include "cli/engine_options.h"
 #include "cli/model_options.h"
 #include "engine/generation_config.h"
 #include "engine/model_runner.h"
@@ -41,11 +42,15 @@ void run_server(const ServeOptions& options) {
       .host = options.host,
       .api_key = options.api_key};
 
-  ModelRunner runner(runner_options(options, folder));
+  const RunnerOptions chosen = serving_runner_options(options, folder, HubFetch::kModel);
+  check_draft_vocabulary(chosen, tokenizer);
+  ModelRunner runner(chosen);
   Engine engine(runner, tokenizer,
                 {.eos_tokens = config.eos_tokens,
                  .max_queued = options.max_queued_requests.value_or(kDefaultMaxQueued),
-                 .seed = options.random_seed});
+                 .seed = options.random_seed,
+                 .cache = cache_options(options, chosen),
+                 .speculation = options.speculation});
   Service service(engine, std::move(service_options));
   Router router(service);
   announce(options, server.port());

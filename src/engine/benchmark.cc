@@ -18,11 +18,11 @@ class Lockstep {
       : runner_(runner), pages_(sequences, std::vector<int32_t>(ceil_div(length, kPageTokens))) {
     const RunnerLimits& limits = runner.limits();
     if (length > limits.context_length || sequences > std::min(limits.slots, limits.max_step_tokens) ||
-        sequences * pages_[0].size() > static_cast<size_t>(limits.pages)) {
+        int64_t{sequences} * limits.memory.pages_for(length) > limits.memory.pages) {
       throw Error(
           "{} sequences of {} tokens do not fit: there is room for {} at once, {} tokens each and {} in all",
           sequences, length, std::min(limits.slots, limits.max_step_tokens), limits.context_length,
-          limits.pages * kPageTokens);
+          limits.memory.pages * kPageTokens);
     }
     for (int first = 0; std::vector<int32_t>& pages : pages_) {
       std::iota(pages.begin(), pages.end(), first);
@@ -32,17 +32,20 @@ class Lockstep {
 
   void prefill(int tokens) {
     const int chunk = runner_.limits().max_step_tokens / static_cast<int>(pages_.size());
-    for (; tokens > 0; tokens -= chunk) step(std::min(tokens, chunk), /*sample=*/tokens <= chunk);
+    for (; tokens > 0; tokens -= chunk) step(std::min(tokens, chunk), tokens <= chunk ? 1 : 0);
   }
 
-  void step(int count, bool sample) {
+  // Each sequence samples from its last `sampled` rows. All but the first of them are drafts, which prove
+  // right.
+  void step(int count, int sampled) {
     std::vector<TokenId> tokens(pages_.size() * count);
     for (TokenId& token : tokens) token = static_cast<TokenId>(random_() % runner_.limits().vocab_size);
     std::vector<SequenceStep> sequences;
     std::vector<TokenQuery> queries;
     for (int slot = 0; const std::vector<int32_t>& pages : pages_) {
-      sequences.push_back({position_, count, slot++, position_ == 0, pages});
-      if (sample) queries.push_back({.row = slot * count - 1, .filter = {.temperature = 0}});
+      sequences.push_back({position_, count, slot++, position_ == 0, pages, std::max(sampled - 1, 0)});
+      for (int back = sampled; back > 0; --back)
+        queries.push_back({.row = slot * count - back, .filter = {.temperature = 0}});
     }
     std::vector<TokenLogprob> answers(queries.size());
     runner_.run({tokens, sequences}, queries, answers);
@@ -76,7 +79,10 @@ Speed measure_speed(ModelRunner& runner, const Workload& workload) {
   const DeviceLimits before = runner.measure_limits();
   const auto start = std::chrono::steady_clock::now();
   if (workload.decode) {
-    for (int i = 0; i < workload.tokens; ++i) sequences.step(1, /*sample=*/true);
+    for (int left = workload.tokens; left > 0; left -= workload.width) {
+      const int count = std::min(left, workload.width);
+      sequences.step(count, count);
+    }
   } else {
     sequences.prefill(workload.tokens);
   }

@@ -12,6 +12,7 @@ struct Workload {
   int sequences = 1;
   int context = 0;
   int tokens = 0;
+  int width = 1;  // tokens of a sequence in each step of a decode, as when drafts are verified
 };
 
 struct Speed {

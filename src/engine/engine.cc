@@ -17,8 +17,9 @@ GenerationContext make_context(const RunnerLimits& limits, Tokenizer tokenizer, 
 
 Engine::Engine(Runner& runner, Tokenizer tokenizer, EngineOptions options)
     : context_(make_context(runner.limits(), std::move(tokenizer), std::move(options.eos_tokens))),
+      takes_snapshots_(options.cache.enabled && runner.limits().memory.snapshot_pages > 0),
       capacity_(static_cast<size_t>(options.max_queued) + runner.limits().slots),
-      batcher_(runner),
+      batcher_(runner, options.cache, make_drafter(options.speculation.algorithm, runner), options.speculation.adaptive),
       seeds_(options.seed.value_or(std::random_device()())),
       thread_(&Engine::run, this) {}
 
@@ -58,15 +59,26 @@ Job Engine::submit(std::vector<Request> requests, Delivery delivery) {
   return job;
 }
 
+void Engine::flush_cache() {
+  std::unique_lock lock(mutex_);
+  const std::future<void> done = flushes_.emplace_back().get_future();
+  lock.unlock();
+  woken_.notify_one();
+  done.wait();
+}
+
 EngineStats Engine::stats() const {
   const std::scoped_lock lock(mutex_);
-  return stats_;
+  EngineStats stats = stats_;
+  stats.disk = batcher_.cache().disk_stats();
+  return stats;
 }
 
 void Engine::run() {
   while (wait_for_work()) {
-    batcher_.step();
+    if (!entries_.empty()) batcher_.step();
     retire_and_deliver();
+    flush_if_asked();
   }
   for (Entry& entry : entries_) entry.generation.fail("the engine has stopped");
   retire_and_deliver();
@@ -74,10 +86,21 @@ void Engine::run() {
 
 bool Engine::wait_for_work() {
   std::unique_lock lock(mutex_);
-  woken_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !entries_.empty(); });
+  woken_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !entries_.empty() || !flushes_.empty(); });
   for (Entry& entry : arrivals_) batcher_.add(entry.generation);
   entries_.splice(entries_.end(), arrivals_);
   return !stopping_;
+}
+
+void Engine::flush_if_asked() {
+  std::unique_lock lock(mutex_);
+  std::vector<std::promise<void>> asked = std::exchange(flushes_, {});
+  if (asked.empty()) return;
+  lock.unlock();
+  batcher_.cache().flush();
+  lock.lock();
+  stats_.cache = batcher_.cache().stats();
+  for (std::promise<void>& flush : asked) flush.set_value();
 }
 
 // A sequence's place is free, and the stats say so, before its reader learns that it has finished.
@@ -93,6 +116,9 @@ void Engine::retire_and_deliver() {
     stats_.load = batcher_.load();
     stats_.load.queued += static_cast<int>(arrivals_.size());
     stats_.tokens = batcher_.counts();
+    stats_.reuse = batcher_.reuse();
+    stats_.cache = batcher_.cache().stats();
+    stats_.speculation = batcher_.speculation();
     for (Entry& entry : retired_) {
       stats_.cancelled += entry.generation.output().finished() ? 0 : 1;
       stats_.preemptions += entry.generation.preemptions;

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <future>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -21,11 +22,17 @@ struct EngineOptions {
   std::vector<TokenId> eos_tokens;
   int max_queued = kDefaultMaxQueued;  // unfinished sequences beyond the number of slots
   std::optional<uint64_t> seed;        // of the seeds for requests that bring none
+  CacheOptions cache;
+  SpeculationOptions speculation;
 };
 
 struct EngineStats {
   SchedulerLoad load;
   TokenCounts tokens;
+  ReuseCounts reuse;
+  CacheStats cache;
+  DiskStats disk;
+  SpeculationStats speculation;
   int64_t cancelled = 0;  // sequences
   int64_t preemptions = 0;
 };
@@ -48,6 +55,11 @@ class Engine {
   // Takes all of the requests, or throws an Error and takes none.
   Job submit(std::vector<Request> requests, Delivery delivery);
 
+  // Empties the cache after the step in progress, and returns then. Running sequences go on.
+  void flush_cache();
+
+  // Whether a request's landmarks are of any use.
+  bool takes_snapshots() const { return takes_snapshots_; }
   const RunnerLimits& limits() const { return context_.limits; }
   const Tokenizer& tokenizer() const { return context_.tokenizer; }
   EngineStats stats() const;
@@ -61,9 +73,11 @@ class Engine {
 
   void run();
   bool wait_for_work();
+  void flush_if_asked();
   void retire_and_deliver();
 
   const GenerationContext context_;
+  const bool takes_snapshots_;
   const size_t capacity_;  // sequences, running or queued
 
   // The engine's thread alone.
@@ -76,6 +90,7 @@ class Engine {
   std::list<Entry> arrivals_;
   std::mt19937_64 seeds_;
   EngineStats stats_;  // `queued` counts the arrivals too
+  std::vector<std::promise<void>> flushes_;
   bool stopping_ = false;
 
   std::thread thread_;

@@ -19,51 +19,66 @@ std::vector<TokenId> stop_tokens_of(const SamplingParams& sampling, std::span<co
 
 }  // namespace
 
-Generation::Drawing::Drawing(const SamplingParams& sampling, const GenerationContext& context)
-    : stop_tokens(stop_tokens_of(sampling, context.eos_tokens)),
-      adjuster(sampling, stop_tokens),
-      transcript(sampling, context.tokenizer) {}
+Generation::Drawing::Drawing(const Request& request, const GenerationContext& context)
+    : stop_tokens(stop_tokens_of(request.sampling, context.eos_tokens)),
+      adjuster(request.sampling, stop_tokens),
+      transcript(request.sampling, context.tokenizer),
+      tokens(request.prompt) {}
 
 Generation::Generation(std::shared_ptr<const Request> request, uint64_t seed,
                        const GenerationContext& context)
     : request_(std::move(request)), context_(context), seed_(seed) {
-  length = prompt_length();
-  max_length_ = length + std::min(request_->sampling.max_new_tokens, context.limits.context_length - length);
-  next_scored_ = request_->logprobs ? request_->logprobs->prompt_start.value_or(length) + 1 : length;
+  tokens = request_->prompt;
+  cache_salt = request_->cache_salt;
+  landmarks = request_->landmarks;
+  max_length = length() + std::min(request_->sampling.max_new_tokens, context.limits.context_length - length());
+  if (request_->logprobs && request_->logprobs->prompt_start.value_or(length()) < length() - 1)
+    most_reused = *request_->logprobs->prompt_start;
 }
 
-void Generation::fill_step(const Chunk& chunk, std::vector<TokenId>& tokens,
+void Generation::fill_step(const Chunk& chunk, std::vector<TokenId>& step_tokens,
                            std::vector<TokenQuery>& queries) {
-  const std::vector<TokenId>& prompt = request_->prompt;
-  for (int position = chunk.first_position; position < chunk.first_position + chunk.token_count; ++position) {
-    const int row = static_cast<int>(tokens.size());
-    tokens.push_back(position < prompt_length() ? prompt[position]
-                                                : drawn_tokens_[position - prompt_length()]);
+  for (int position = chunk.first_position; position < chunk.end(); ++position) {
+    const int row = static_cast<int>(step_tokens.size());
+    step_tokens.push_back(tokens[position]);
     // After a preemption, the positions that were scored before are passed over.
-    if (position + 1 == next_scored_ && next_scored_ < prompt_length()) {
-      queries.push_back(score_query(row, output_.prompt.emplace_back(OutputToken{prompt[next_scored_++]})));
-    } else if (position + 1 == length && length < max_length_) {
-      queries.push_back(draw_query(row));
+    if (position == most_reused) {
+      queries.push_back(score_query(row, output_.prompt.emplace_back(OutputToken{tokens[position + 1]})));
+      most_reused = position + 2 < prompt_length() ? position + 1 : INT_MAX;
+    } else if (position + 1 == length() && length() < max_length) {
+      add_draw_queries(row, chunk.drafts, queries);
     }
   }
+  step_tokens.insert(step_tokens.end(), chunk.drafts.begin(), chunk.drafts.end());
 }
 
-void Generation::accept(std::span<const TokenLogprob> answers) {
+int Generation::accept(const Chunk& chunk, std::span<const TokenLogprob> answers) {
+  constexpr const char* kNoChoice = "no token can be chosen: the model's logits are not finite, or every token is banned";
   output_.preemptions = preemptions;
-  if (std::ranges::count(answers, kNoToken, &TokenLogprob::token) > 0) {
-    return fail("no token can be chosen: the model's logits are not finite, or every token is banned");
+  output_.cached_tokens = reused;
+  const bool is_read = chunk.end() == length();
+  const auto draws = answers.last(is_read && length() < max_length ? 1 + chunk.drafts.size() : 0);
+  const std::span<OutputToken> scored = std::span(output_.prompt).last(answers.size() - draws.size());
+  for (size_t i = 0; i < scored.size(); ++i) {
+    if (answers[i].token == kNoToken) fail(kNoChoice);
+    scored[i].logprob = answers[i].logprob;
   }
-  const bool drew = pending() == 0 && length < max_length_;
-  const std::span<OutputToken> scored = std::span(output_.prompt).last(answers.size() - (drew ? 1 : 0));
-  for (size_t i = 0; i < scored.size(); ++i) scored[i].logprob = answers[i].logprob;
-  if (pending() > 0) return;
+  if (!is_read || output_.failed()) return 0;
 
-  if (drawn_tokens_.empty()) output_.first_token_time = Clock::now();
-  if (drew) {
-    append(answers.back());
-  } else {
-    output_.finish.reason = kLength;
+  if (length() == prompt_length()) output_.first_token_time = Clock::now();
+  if (draws.empty()) output_.finish.reason = kLength;
+  int accepted = 0;
+  for (const TokenLogprob& drawn : draws) {
+    drawn.token == kNoToken ? fail(kNoChoice) : append(drawn, drawing_->candidates[accepted]);
+    if (output_.finished() || accepted == std::ssize(chunk.drafts) || drawn.token != chunk.drafts[accepted]) break;
+    ++accepted;
   }
+  if (context_.limits.rollback > 0 && (length() - accepted > prompt_length() + 1 || !chunk.drafts.empty())) {
+    ++output_.drafts.steps;
+    output_.drafts.drafted += static_cast<int>(chunk.drafts.size());
+    output_.drafts.accepted += accepted;
+  }
+  return accepted;
 }
 
 void Generation::fail(std::string cause) {
@@ -83,33 +98,43 @@ TokenQuery Generation::score_query(int row, OutputToken& token) const {
           .scored = token.named};
 }
 
-TokenQuery Generation::draw_query(int row) {
-  if (!drawing_) drawing_.emplace(request_->sampling, context_);
-  TokenQuery query = score_query(row, next_token_);
-  query.filter = request_->sampling.filter;
-  if (query.filter.temperature < kLeastTemperature) query.filter.temperature = 0;
-  if (query.filter.top_k >= context_.limits.vocab_size) query.filter.top_k = 0;
-  query.adjustments = drawing_->adjuster.adjustments();
-  query.seed = seed_;
-  query.draw = drawn_tokens_.size();
-  return query;
+void Generation::add_draw_queries(int row, std::span<const TokenId> drafts, std::vector<TokenQuery>& queries) {
+  if (!drawing_) drawing_.emplace(*request_, context_);
+  Drawing& drawing = *drawing_;
+  drawing.candidates.assign(1 + drafts.size(), {});
+  if (drawing.forecasts.size() < drafts.size()) drawing.forecasts.resize(drafts.size(), drawing.adjuster);
+  const LogitAdjuster* adjuster = &drawing.adjuster;
+  for (size_t i = 0; i <= drafts.size(); ++i) {
+    if (i > 0) {
+      (drawing.forecasts[i - 1] = *adjuster).count_output(drafts[i - 1]);
+      adjuster = &drawing.forecasts[i - 1];
+    }
+    TokenQuery& query = queries.emplace_back(score_query(row++, drawing.candidates[i]));
+    query.filter = request_->sampling.filter;
+    if (query.filter.temperature < kLeastTemperature) query.filter.temperature = 0;
+    if (query.filter.top_k >= context_.limits.vocab_size) query.filter.top_k = 0;
+    query.adjustments = adjuster->adjustments();
+    query.seed = seed_;
+    query.draw = length() - prompt_length() + i;
+  }
 }
 
-void Generation::append(TokenLogprob drawn) {
-  drawn_tokens_.push_back(drawn.token);
-  ++length;
-  drawing_->adjuster.count_output(drawn.token);
+void Generation::append(TokenLogprob drawn, OutputToken& candidate) {
+  Drawing& drawing = *drawing_;
+  drawing.tokens.push_back(drawn.token);
+  tokens = drawing.tokens;
+  drawing.adjuster.count_output(drawn.token);
 
-  Finish::Reason ending = length == max_length_ ? kLength : kRunning;
-  if (std::ranges::count(drawing_->stop_tokens, drawn.token) > 0) ending = kStopToken;
+  Finish::Reason ending = length() == max_length ? kLength : kRunning;
+  if (std::ranges::count(drawing.stop_tokens, drawn.token) > 0) ending = kStopToken;
   const size_t size_before = output_.text.size();
-  output_.finish = drawing_->transcript.push(drawn.token, ending, output_.text);
+  output_.finish = drawing.transcript.push(drawn.token, ending, output_.text);
+  drawing.text_size += output_.text.size() - size_before;
 
-  const size_t text_end = next_token_.text_end + output_.text.size() - size_before;
-  next_token_.id = drawn.token;
-  next_token_.logprob = drawn.logprob;
-  next_token_.text_end = text_end;
-  output_.tokens.push_back(std::exchange(next_token_, {.text_end = text_end}));
+  candidate.id = drawn.token;
+  candidate.logprob = drawn.logprob;
+  candidate.text_end = drawing.text_size;
+  output_.tokens.push_back(std::move(candidate));
 }
 
 }  // namespace krait

@@ -10,7 +10,7 @@
 #include "engine/logit_adjuster.h"
 #include "engine/output.h"
 #include "engine/request.h"
-#include "engine/scheduler.h"
+#include "engine/sequence.h"
 #include "engine/transcript.h"
 
 namespace krait {
@@ -28,11 +28,13 @@ class Generation : public Sequence {
   // The request has passed check_requests. `context` must outlive this.
   Generation(std::shared_ptr<const Request> request, uint64_t seed, const GenerationContext& context);
 
-  // Appends the chunk's tokens to a step's, and the queries on its rows.
-  void fill_step(const Chunk& chunk, std::vector<TokenId>& tokens, std::vector<TokenQuery>& queries);
+  // Appends the chunk's tokens and drafts to a step's, and the queries on its rows.
+  void fill_step(const Chunk& chunk, std::vector<TokenId>& step_tokens, std::vector<TokenQuery>& queries);
 
-  // Takes the answers to the queries of the last fill_step.
-  void accept(std::span<const TokenLogprob> answers);
+  // Takes the answers to the queries of the last fill_step. Returns how many of the drafts were right.
+  //
+  // Each token is drawn just as it would be without drafts, and a draft is right if it is that token.
+  int accept(const Chunk& chunk, std::span<const TokenLogprob> answers);
 
   void fail(std::string cause);
 
@@ -47,22 +49,22 @@ class Generation : public Sequence {
     std::vector<TokenId> stop_tokens;
     LogitAdjuster adjuster;
     Transcript transcript;
+    std::vector<TokenId> tokens;           // the prompt and the output
+    std::vector<OutputToken> candidates;   // for the next token, and the one after each draft
+    std::vector<LogitAdjuster> forecasts;  // as `adjuster` would be after each draft
+    size_t text_size = 0;
 
-    Drawing(const SamplingParams& sampling, const GenerationContext& context);
+    Drawing(const Request& request, const GenerationContext& context);
   };
 
   TokenQuery score_query(int row, OutputToken& token) const;
-  TokenQuery draw_query(int row);
-  void append(TokenLogprob drawn);
+  void add_draw_queries(int row, std::span<const TokenId> drafts, std::vector<TokenQuery>& queries);
+  void append(TokenLogprob drawn, OutputToken& candidate);
 
   std::shared_ptr<const Request> request_;
   const GenerationContext& context_;
   uint64_t seed_;
-  int max_length_;
-  int next_scored_;  // the first position of the prompt that has yet to be scored
-  std::vector<TokenId> drawn_tokens_;
   std::optional<Drawing> drawing_;
-  OutputToken next_token_;
   Output output_;
 };
 

@@ -6,7 +6,7 @@
 namespace krait {
 
 LogitAdjuster::LogitAdjuster(const SamplingParams& sampling, std::span<const TokenId> stop_tokens)
-    : sampling_(sampling) {
+    : sampling_(&sampling) {
   std::vector<TokenBias> biases = sampling.logit_bias;
   std::ranges::stable_sort(biases, {}, &TokenBias::token);  // so that each is inserted at the end
   for (const TokenBias& entry : biases) tallies_[place_of(entry.token)].bias = entry.bias;
@@ -17,9 +17,9 @@ LogitAdjuster::LogitAdjuster(const SamplingParams& sampling, std::span<const Tok
 }
 
 void LogitAdjuster::count_output(TokenId token) {
-  if (++output_length_ == sampling_.min_new_tokens) refresh_all();
-  if (sampling_.presence_penalty == 0 && sampling_.frequency_penalty == 0 &&
-      sampling_.repetition_penalty == 1) {
+  if (++output_length_ == sampling_->min_new_tokens) refresh_all();
+  if (sampling_->presence_penalty == 0 && sampling_->frequency_penalty == 0 &&
+      sampling_->repetition_penalty == 1) {
     return;
   }
   const size_t place = place_of(token);
@@ -42,10 +42,10 @@ void LogitAdjuster::refresh(size_t place) {
   LogitAdjustment& adjustment = adjustments_[place];
   adjustment.bias = tally.bias;
   if (tally.count > 0) {
-    adjustment.penalty = sampling_.repetition_penalty;
-    adjustment.bias -= sampling_.presence_penalty + sampling_.frequency_penalty * tally.count;
+    adjustment.penalty = sampling_->repetition_penalty;
+    adjustment.bias -= sampling_->presence_penalty + sampling_->frequency_penalty * tally.count;
   }
-  if (tally.is_stop && output_length_ < sampling_.min_new_tokens) {
+  if (tally.is_stop && output_length_ < sampling_->min_new_tokens) {
     adjustment.bias = -std::numeric_limits<float>::infinity();
   }
 }

@@ -29,7 +29,7 @@ class LogitAdjuster {
   void refresh(size_t place);
   void refresh_all();
 
-  const SamplingParams& sampling_;
+  const SamplingParams* sampling_;
   int output_length_ = 0;
   std::vector<LogitAdjustment> adjustments_;  // in order of token
   std::vector<Tally> tallies_;                // one for each adjustment

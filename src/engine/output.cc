@@ -19,6 +19,8 @@ void Output::absorb(Output& part) {
   text += part.text;
   part.text.clear();
   finish = std::exchange(part.finish, {});
+  cached_tokens = part.cached_tokens;
+  drafts = part.drafts;
   preemptions = part.preemptions;
   first_token_time = part.first_token_time;
 }

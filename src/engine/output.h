@@ -28,6 +28,13 @@ struct Finish {
   std::string detail;  // the stop string, or the cause of the failure
 };
 
+// Over the steps after the prompt, if the engine speculates.
+struct DraftCounts {
+  int steps = 0;
+  int drafted = 0;
+  int accepted = 0;
+};
+
 // What one choice of a request has produced.
 struct Output {
   // The prompt's tokens after LogprobParams::prompt_start. Complete once anything else is here.
@@ -35,7 +42,9 @@ struct Output {
   std::vector<OutputToken> tokens;  // up to and with the one that stopped it
   std::string text;                 // whole characters, and nothing that may yet become a stop string
   Finish finish;
+  int cached_tokens = 0;  // of the prompt, that were not computed
   int preemptions = 0;
+  DraftCounts drafts;
   Clock::time_point first_token_time;
 
   bool finished() const { return finish.reason != Finish::Reason::kRunning; }

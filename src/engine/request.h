@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "cache/prefix.h"
 #include "engine/runner.h"
 
 namespace krait {
@@ -59,6 +60,8 @@ struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
   std::optional<LogprobParams> logprobs;
+  std::string cache_salt;           // only requests with the same one share cached prefixes
+  std::vector<Landmark> landmarks;  // places in the prompt that later requests are expected to start from
 };
 
 // The prompt leaves no room in the context. Clients react to this one, by shortening a conversation.

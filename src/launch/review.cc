@@ -5,29 +5,31 @@
 #include <limits>
 
 #include "launch/flags/config_file.h"
+#include "launch/state_flags.h"
 #include "launch/support.h"
 #include "launch/text.h"
 
 namespace krait::launch {
 namespace {
 
-constexpr int64_t kMaxInt = std::numeric_limits<int>::max();
 constexpr int64_t kMaxInt64 = std::numeric_limits<int64_t>::max();
 constexpr int64_t kMaxPort = 65535;
 constexpr int64_t kMaxThreads = 4096;
 
-class Reviewer {
+class Reviewer : FlagReader {
  public:
-  explicit Reviewer(const Command& command) : command_(command) {}
+  Reviewer(const Command& command, Review& review) : FlagReader(command, review) {}
 
-  Review review() {
+  void read_all() {
     classify();
     read_model();
     read_precision();
     read_kv_cache();
     read_limits();
     read_serving();
-    return std::move(review_);
+    read_state_format(*this);
+    read_prefix_cache(*this);
+    read_speculation(*this);
   }
 
  private:
@@ -45,7 +47,7 @@ class Reviewer {
       } else if (row.support == Support::kNoEffect || harmless) {
         without_effect.push_back(name);
       } else if (row.support == Support::kDiffers) {
-        review_.notices.push_back({"differs", fmt::format("{}: {}", argument->shown(), row.note), {name}});
+        differs(name, row.note);
       } else {
         refuse("unsupported-flag", name, row.note);
       }
@@ -137,12 +139,7 @@ class Reviewer {
     options.threads = integer("--threads", 1, kMaxThreads);
     options.chunked_prefill_size = integer("--chunked-prefill-size", -1, kMaxInt);
     if (options.chunked_prefill_size == 0) options.chunked_prefill_size = -1;
-    if (const std::optional<std::string> fraction = text("--mem-fraction-static")) {
-      options.mem_fraction_static = parse_float(*fraction);
-      if (!(options.mem_fraction_static > 0 && options.mem_fraction_static <= 1)) {
-        refuse("invalid-value", "--mem-fraction-static", "it must be above 0 and at most 1");
-      }
-    }
+    options.mem_fraction_static = number("--mem-fraction-static", 1);
   }
 
   void read_serving() {
@@ -152,8 +149,8 @@ class Reviewer {
     options.api_key = text("--api-key");
     options.random_seed = integer("--random-seed", -kMaxInt64, kMaxInt64);
     options.model_sampling_defaults = text("--sampling-defaults") != "openai";
-    options.incremental_streaming_output = command_.find("--incremental-streaming-output") != nullptr;
-    options.dry_run = command_.find("--dry-run") != nullptr;
+    options.incremental_streaming_output = has("--incremental-streaming-output");
+    options.dry_run = has("--dry-run");
 
     options.log_level = lower_case(text("--log-level").value_or(options.log_level));
     if (options.log_level == "warn") options.log_level = "warning";
@@ -163,37 +160,15 @@ class Reviewer {
     }
   }
 
-  // An empty value is mostly a variable that was not set. As --api-key it would leave the server open.
-  std::optional<std::string> text(std::string_view name) {
-    std::optional<std::string> value = command_.text_of(name);
-    if (value != "") return value;
-    refuse("invalid-value", name, "its value is empty");
-    return std::nullopt;
-  }
-
-  std::optional<int64_t> integer(std::string_view name, int64_t least, int64_t most) {
-    const std::optional<std::string> written = text(name);
-    const std::optional<int64_t> value = written ? parse_integer(*written, ValueType::kSize) : std::nullopt;
-    if (!value || (*value >= least && *value <= most)) return value;
-    refuse("invalid-value", name, fmt::format("it must be from {} to {}", least, most));
-    return std::nullopt;
-  }
-
-  void refuse(std::string id, std::string_view name, std::string_view reason, std::string instead = "") {
-    const Argument& argument = *command_.find(name);
-    const std::string place = argument.origin.empty() ? "" : argument.origin + ": ";
-    std::string message = fmt::format("{}{} is refused: {}", place, argument.shown(), reason);
-    review_.refusals.push_back(
-        {{std::move(id), std::move(message), {std::string(name)}}, std::move(instead)});
-  }
-
-  const Command& command_;
-  Review review_;
   std::error_code ignored_;
 };
 
 }  // namespace
 
-Review review_for_krait(const Command& command) { return Reviewer(command).review(); }
+Review review_for_krait(const Command& command) {
+  Review review;
+  Reviewer(command, review).read_all();
+  return review;
+}
 
 }  // namespace krait::launch

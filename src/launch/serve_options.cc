@@ -67,7 +67,7 @@ ServeOptions parse_serve_options(std::span<const std::string> words, std::span<c
 std::string describe_serve_flags() {
   std::string text;
   for (const SupportRow& row : support_table()) {
-    if (row.support == Support::kHonoured) text += fmt::format("  {:<32}{}\n", row.flags, row.note);
+    if (row.support == Support::kHonoured) text += fmt::format("  {:<42}{}\n", row.flags, row.note);
   }
   return text;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/precision.h"
+#include "base/speculation.h"
 
 namespace krait {
 
@@ -17,6 +18,16 @@ struct GivenSetting {
   std::string flag;    // its main name, with dashes
   std::string value;   // secrets are masked
   std::string origin;  // "command line", or a file and line
+};
+
+struct CacheFlags {
+  bool enabled = true;
+  std::optional<int> track_interval;
+  std::optional<int> max_states;
+  std::optional<int> max_states_per_path;
+  bool int8_snapshots = false;
+  std::optional<std::string> disk_folder;
+  int64_t disk_bytes = 10'000'000'000;
 };
 
 // What a launch command asks of Krait. Values are in range; unset ones are left to the model and machine.
@@ -42,6 +53,11 @@ struct ServeOptions {
   std::optional<int64_t> max_total_tokens;
   std::optional<double> mem_fraction_static;
   std::optional<int> threads;
+
+  CacheFlags cache;
+  SpeculationOptions speculation;
+  std::optional<std::string> draft_model_path;
+  std::optional<std::string> draft_model_revision;
 
   std::optional<uint64_t> random_seed;
   bool model_sampling_defaults = true;  // from generation_config.json, rather than OpenAI's

@@ -26,6 +26,13 @@ Attention::Attention(Inventory& inventory, const std::string& module, const Atte
 
 void Attention::forward(Device& device, Rows input, const Norm& norm) const {
   const Rows mixed = mixed_->rows(input.count, shape_.output_width());
+  attend(device, input, norm, mixed);
+  out_.accumulate(device, mixed);
+}
+
+void Attention::record(Device& device, Rows input, const Norm& norm) const { attend(device, input, norm, {}); }
+
+void Attention::attend(Device& device, Rows input, const Norm& norm, Rows output) const {
   device.attention({.shape = shape_,
                     .input = qkv_.apply(device, input, norm),
                     .query_norm = query_norm_.get(),
@@ -33,8 +40,7 @@ void Attention::forward(Device& device, Rows input, const Norm& norm) const {
                     .rotary = rotary_ ? rotary_->table(input.count) : input.columns(0, 0),
                     .scale = score_scale_,
                     .cache = cache_->get(),
-                    .output = mixed});
-  out_.accumulate(device, mixed);
+                    .output = output});
 }
 
 }  // namespace krait

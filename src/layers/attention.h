@@ -35,8 +35,11 @@ class Attention final : public Layer {
             std::optional<Rotary> rotary);
 
   void forward(Device& device, Rows input, const Norm& norm) const override;
+  void record(Device& device, Rows input, const Norm& norm) const override;
 
  private:
+  void attend(Device& device, Rows input, const Norm& norm, Rows output) const;
+
   AttentionShape shape_;
   Projection qkv_;
   Projection out_;

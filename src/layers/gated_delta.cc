@@ -51,15 +51,17 @@ GatedDelta::GatedDelta(Inventory& inventory, const std::string& module, const Ga
       a_log_(&inventory.vector({{module + ".A_log", {shape_.value_heads}}})),
       dt_bias_(&inventory.vector({{module + ".dt_bias", {shape_.value_heads}}})),
       output_norm_(inventory, module + ".norm", shape_.value_dim, {.epsilon = config.norm_epsilon}),
-      slots_(&inventory.per_slot(shape_.slot_bytes())),
+      slots_(&inventory.recurrent_state(shape_)),
       mixed_(&inventory.scratch(Scratch::kMixed, shape_.values_width())) {}
 
 void GatedDelta::forward(Device& device, Rows input, const Norm& norm) const {
   const Rows mixed = mixed_->rows(input.count, shape_.values_width());
   const int channels = shape_.convolution().channels;
-  const Rows qkvz = qkvz_.apply(device, input, norm);
-  const Rows gates = gates_.apply(device, input, norm);
-  device.gated_delta({.shape = shape_,
+  const LinearOp products[] = {qkvz_.operation(input, norm), gates_.operation(input, norm)};
+  device.linears(products);
+  const Rows qkvz = products[0].output;
+  const Rows gates = products[1].output;
+  device.gated_delta({.shape = *slots_->recurrence,
                       .input = qkvz.columns(0, channels),
                       .a = gates.columns(shape_.value_heads, shape_.value_heads),
                       .b = gates.columns(0, shape_.value_heads),
@@ -68,7 +70,7 @@ void GatedDelta::forward(Device& device, Rows input, const Norm& norm) const {
                       .a_log = a_log_->data,
                       .dt_bias = dt_bias_->data,
                       .output_norm = output_norm_.get(),
-                      .slots = slots_->data,
+                      .slots = slots_->get(),
                       .output = mixed});
   out_.accumulate(device, mixed);
 }

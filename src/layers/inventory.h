@@ -4,11 +4,13 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "ops/kv_cache.h"
 #include "ops/linear.h"
+#include "ops/recurrence.h"
 
 namespace krait {
 
@@ -50,7 +52,7 @@ struct WeightVector {
   const float* data = nullptr;
 };
 
-// Device memory for each KV page, state slot or row of a step.
+// Device memory for each row of a step.
 struct Pool {
   size_t unit_bytes = 0;
   std::byte* data = nullptr;
@@ -58,13 +60,24 @@ struct Pool {
   Rows rows(int count, int width) const { return {reinterpret_cast<float*>(data), count, width}; }
 };
 
-// The pages of one attention layer.
-struct KvPool : Pool {
+// One attention layer's part of each page.
+struct KvPool {
+  size_t unit_bytes = 0;
   std::string module;
   KvType type = KvType::kBF16;
-  KvScales scales;
+  KvCache cache;
 
-  KvCache get() const { return {data, scales}; }
+  const KvCache& get() const { return cache; }
+};
+
+// One layer's part of each slot.
+struct SlotPool {
+  size_t unit_bytes = 0;
+  std::optional<RecurrenceShape> recurrence;
+  Strided slots;
+
+  Strided get() const { return slots; }
+  size_t int8_bytes() const { return recurrence ? recurrence->int8_slot_bytes() : unit_bytes; }
 };
 
 // Activations that last only while one layer runs. All layers share them.
@@ -87,24 +100,26 @@ enum class Scratch : uint8_t {
 // references that come back; loading fills those in later. So a model can be sized, and checked against
 // its checkpoint, before any weight is read.
 struct Inventory {
+  StateFormat state_format;
   std::deque<WeightMatrix> matrices;
   std::deque<WeightVector> vectors;
   std::deque<KvPool> kv_pools;
-  std::deque<Pool> slot_pools;
+  std::deque<SlotPool> slot_pools;
   std::map<Scratch, Pool> row_pools;
   // A stored tensor under `layers_prefix` that nothing asked for is a mismatch, unless it is under one of
   // `unread_prefixes`.
   std::string layers_prefix;
   std::vector<std::string> unread_prefixes;
+  // Once a head for multi-token prediction has begun, a tensor that it needs. All that is listed later is its own.
+  std::string mtp_tensor;
 
   const Matrix& matrix(std::vector<TensorPart> parts, MatrixRole role = MatrixRole::kProjection,
                        bool gated = false, double use = 1);
   const WeightVector& vector(std::vector<TensorPart> parts,
                              std::function<void(std::vector<float>&)> adjust = {});
-  const KvPool& kv_cache(const std::string& module, const KvShape& shape) {
-    return kv_pools.emplace_back(KvPool{{shape.page_bytes()}, module, shape.type});
-  }
-  const Pool& per_slot(size_t bytes) { return slot_pools.emplace_back(Pool{bytes}); }
+  const KvPool& kv_cache(const std::string& module, const KvShape& shape);
+  const SlotPool& per_slot(size_t bytes) { return slot_pools.emplace_back(SlotPool{bytes}); }
+  const SlotPool& recurrent_state(RecurrenceShape shape);
   const Pool& scratch(Scratch use, int width, int rows_per_token = 1);
 };
 

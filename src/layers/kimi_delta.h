@@ -36,7 +36,7 @@ class KimiDelta final : public Layer {
   const WeightVector* a_log_;
   const WeightVector* dt_bias_;
   Norm output_norm_;
-  const Pool* slots_;
+  const SlotPool* slots_;
   const Pool* mixed_;
 };
 

@@ -26,8 +26,11 @@ class LatentAttention final : public Layer {
                   std::optional<Rotary> rotary);
 
   void forward(Device& device, Rows input, const Norm& norm) const override;
+  void record(Device& device, Rows input, const Norm& norm) const override;
 
  private:
+  void attend(Device& device, Rows queries, Rows latents, Rows output) const;
+
   LatentShape shape_;
   float scale_;
   Projection query_;

@@ -12,6 +12,9 @@ class Layer {
 
   // Adds layer(norm(input)) to Scratch::kResidual.
   virtual void forward(Device& device, Rows input, const Norm& norm) const = 0;
+
+  // Keeps of the tokens what forward() would. A layer that can skip the rest of its work does.
+  virtual void record(Device& device, Rows input, const Norm& norm) const { forward(device, input, norm); }
 };
 
 }  // namespace krait

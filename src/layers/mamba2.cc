@@ -42,18 +42,20 @@ Mamba2::Mamba2(Inventory& inventory, const std::string& module, const Mamba2Conf
       a_log_(&inventory.vector({{module + ".A_log", {shape_.value_heads}}})),
       dt_bias_(&inventory.vector({{module + ".dt_bias", {shape_.value_heads}}})),
       skip_(&inventory.vector({{module + ".D", {shape_.value_heads}}})),
-      slots_(&inventory.per_slot(shape_.slot_bytes())),
+      slots_(&inventory.recurrent_state(shape_)),
       mixed_(&inventory.scratch(Scratch::kMixed, shape_.values_width())) {
   if (config.norm) output_norm_ = Norm(inventory, module + ".norm", shape_.values_width(), *config.norm);
 }
 
 void Mamba2::forward(Device& device, Rows input, const Norm& norm) const {
   const int width = shape_.values_width();
-  const Rows zxbc = zxbc_.apply(device, input, norm);
+  const LinearOp products[] = {zxbc_.operation(input, norm), dt_.operation(input, norm)};
+  device.linears(products);
+  const Rows zxbc = products[0].output;
   const Rows mixed = mixed_->rows(input.count, width);
-  device.mamba2({.shape = shape_,
+  device.mamba2({.shape = *slots_->recurrence,
                  .input = zxbc.columns(width, zxbc.width - width),
-                 .dt = dt_.apply(device, input, norm),
+                 .dt = products[1].output,
                  .z = zxbc.columns(0, width),
                  .convolution = convolution_.get(),
                  .a_log = a_log_->data,
@@ -62,7 +64,7 @@ void Mamba2::forward(Device& device, Rows input, const Norm& norm) const {
                  .step_limits = step_limits_,
                  .output_norm = output_norm_.get(),
                  .norm_style = gated_norm_,
-                 .slots = slots_->data,
+                 .slots = slots_->get(),
                  .output = mixed});
   out_.accumulate(device, mixed);
 }

@@ -43,7 +43,7 @@ class Mamba2 final : public Layer {
   const WeightVector* dt_bias_;
   const WeightVector* skip_;
   Norm output_norm_;
-  const Pool* slots_;
+  const SlotPool* slots_;
   const Pool* mixed_;
 };
 

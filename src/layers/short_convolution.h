@@ -20,7 +20,7 @@ class ShortConvolution final : public Layer {
   Projection in_;
   Projection out_;
   Convolution convolution_;
-  const Pool* slots_;
+  const SlotPool* slots_;
   const Pool* mixed_;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "base/error.h"
 #include "models/kv_scales.h"
 #include "models/packing.h"
 
@@ -37,7 +38,7 @@ bool is_tied(const Config& root, bool by_default, const TensorIndex& tensors, st
 
 size_t unit_bytes(const auto& pools) {
   size_t bytes = 0;
-  for (const Pool& pool : pools) bytes += pool.unit_bytes;
+  for (const auto& pool : pools) bytes += pool.unit_bytes;
   return bytes;
 }
 
@@ -50,7 +51,8 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) {
   family_ = root.text("model_type");
   const DType declared = declared_type(root);
   ModelSpec spec{.config = root.text_model(),
-                 .kv_type = source.precision.kv.value_or(choose_kv_type(source.precision.compute, declared))};
+                 .kv_type = source.precision.kv.value_or(choose_kv_type(source.precision.compute, declared)),
+                 .wants_mtp = source.mtp};
   const ModelBuilder build = find_family(family_);
   const bool has_weights = weights == Weights::kRequired || has_safetensors(source.folder);
   stored_ = std::make_unique<StoredWeights>(source.folder,
@@ -60,7 +62,14 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) {
     return is_tied(root, by_default, stored_->tensors(), head, embedding);
   };
   spec.has_tensor = [&](std::string_view name) { return stored_->has(name); };
+  inventory_.state_format = source.precision.state;
   model_ = build(spec, inventory_);
+  if (source.mtp && (inventory_.mtp_tensor.empty() || (has_weights && !stored_->has(inventory_.mtp_tensor)))) {
+    throw Error(
+        "{} has no head for multi-token prediction; --speculative-algorithm NGRAM works with every model, and "
+        "STANDALONE with a smaller model of the same vocabulary",
+        source.folder.string());
+  }
   read_kv_scales(stored_->tensors(), inventory_);
   if (source.kv_scales_file) read_kv_scales(*source.kv_scales_file, family_, inventory_);
 
@@ -76,6 +85,7 @@ ModelFootprint Blueprint::footprint() const {
   ModelFootprint total{.per_page = unit_bytes(inventory_.kv_pools),
                        .per_slot = unit_bytes(inventory_.slot_pools),
                        .per_row = unit_bytes(std::views::values(inventory_.row_pools))};
+  for (const SlotPool& pool : inventory_.slot_pools) total.per_int8_slot += pool.int8_bytes();
   for (const WeightVector& vector : inventory_.vectors) {
     for (const TensorPart& part : vector.parts) total.weights += sizeof(float) * part.rows() * part.columns();
   }
@@ -103,16 +113,22 @@ DeviceLimits Blueprint::measure_limits(Device& device) const {
   std::vector<Matrix> streamed;
   WeightFormat format{};
   for (const auto& [parts, role, packed, use, pieces] : inventory_.matrices) {
-    if (role != MatrixRole::kEmbedding) streamed.insert(streamed.end(), pieces.begin(), pieces.end());
+    if (role != MatrixRole::kEmbedding && use > 0) streamed.insert(streamed.end(), pieces.begin(), pieces.end());
     if (role == MatrixRole::kProjection) format = pieces[0].shape.format;
   }
   return device.measure_limits(streamed, format);
 }
 
-void Blueprint::load(Device& device, int pages, int slots, int rows,
+void Blueprint::load(Device& device, Strided pages, Strided slots, int rows,
                      const std::function<void(double)>& progress) {
-  for (Pool& pool : inventory_.kv_pools) pool.data = device.allocate(pool.unit_bytes * pages);
-  for (Pool& pool : inventory_.slot_pools) pool.data = device.allocate(pool.unit_bytes * slots);
+  for (KvPool& pool : inventory_.kv_pools) {
+    pool.cache.pages = pages;
+    pages.first += pool.unit_bytes;
+  }
+  for (SlotPool& pool : inventory_.slot_pools) {
+    pool.slots = slots;
+    slots.first += pool.unit_bytes;
+  }
   for (auto& [use, pool] : inventory_.row_pools) pool.data = device.allocate(pool.unit_bytes * rows);
 
   for (WeightVector& vector : inventory_.vectors) {

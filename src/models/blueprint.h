@@ -15,6 +15,7 @@ struct ModelSource {
   std::string config_overrides;  // a JSON object, or empty
   Precision precision;
   std::optional<std::filesystem::path> kv_scales_file;
+  bool mtp = false;  // load the head for multi-token prediction too
 };
 
 // Bytes of device memory, and the work of one token.
@@ -22,6 +23,7 @@ struct ModelFootprint {
   size_t weights = 0;
   size_t per_page = 0;
   size_t per_slot = 0;
+  size_t per_int8_slot = 0;
   size_t per_row = 0;             // activations of each token in a step
   size_t layer_weight_count = 0;  // multiply-adds for each token, less the mixers' own
   size_t head_weight_count = 0;   // and for each row of logits
@@ -43,8 +45,11 @@ class Blueprint {
   size_t streamed_bytes(int tokens) const;            // of the matrices, what a step of so many tokens reads
   DeviceLimits measure_limits(Device& device) const;  // on the loaded weights
 
-  // Packs the weights onto the device and reserves its pools. Reports the share done, from 0 to 1.
-  void load(Device& device, int pages, int slots, int rows, const std::function<void(double)>& progress);
+  const std::deque<SlotPool>& slot_pools() const { return inventory_.slot_pools; }
+
+  // Packs the weights onto the device. The model takes the start of each of `pages` and `slots`, and reserves
+  // activations for `rows`. Reports the share done, from 0 to 1.
+  void load(Device& device, Strided pages, Strided slots, int rows, const std::function<void(double)>& progress);
 
  private:
   std::unique_ptr<StoredWeights> stored_;  // until load()

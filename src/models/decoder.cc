@@ -19,7 +19,7 @@ Decoder::Decoder(Inventory& inventory, const ModelSpec& spec, const DecoderConfi
       names_(config.names),
       norm_style_(config.norm),
       embedding_scale_(config.embedding_scale),
-      residual_(&inventory.scratch(Scratch::kResidual, sizes_.hidden)) {
+      layers_(inventory, sizes_.hidden, config.norm) {
   inventory.layers_prefix = names_.layers + ".";
   const TensorPart embedding{names_.embedding + ".weight", {sizes_.vocab, sizes_.hidden}};
   const TensorPart head{"lm_head.weight", embedding.shape};
@@ -35,9 +35,7 @@ Decoder::Decoder(Inventory& inventory, const ModelSpec& spec, const DecoderConfi
 
 void Decoder::add_layer(const std::string& norm_module, std::unique_ptr<Layer> layer,
                         std::unique_ptr<Layer> twin) {
-  if (twin) shared_input_ = &inventory_->scratch(Scratch::kSharedInput, sizes_.hidden);
-  layers_.push_back(
-      {Norm(*inventory_, norm_module, sizes_.hidden, norm_style_), std::move(layer), std::move(twin)});
+  (mtp_ ? mtp_->layers() : layers_).add(norm_module, std::move(layer), std::move(twin));
 }
 
 void Decoder::add_block(const std::string& block, std::unique_ptr<Layer> mixer,
@@ -46,21 +44,22 @@ void Decoder::add_block(const std::string& block, std::unique_ptr<Layer> mixer,
   add_layer(block + "." + names_.feed_forward_norm, std::move(feed_forward));
 }
 
+void Decoder::begin_mtp_head(const MtpNames& names) {
+  inventory_->mtp_tensor = names.projection + ".weight";
+  mtp_ = std::make_unique<MtpHead>(*inventory_, MtpHost{sizes_, norm_style_, embedding_, head_, rotary_}, names);
+}
+
 Rows Decoder::forward(Device& device, int rows) const {
-  const Rows residual = residual_->rows(rows, sizes_.hidden);
+  const Rows residual = layers_.residual(rows);
   device.embed(*embedding_, embedding_scale_, residual);
   if (rotary_) rotary_->update(device, rows);
-  for (const auto& [norm, layer, twin] : layers_) {
-    const Rows input = twin ? shared_input_->rows(rows, sizes_.hidden) : residual;
-    if (twin) device.copy(residual, input);
-    layer->forward(device, input, norm);
-    if (twin) twin->forward(device, input, norm);
-  }
+  layers_.forward(device, rows);
+  if (mtp_) mtp_->follow(device, residual, final_norm_.get());
   return residual;
 }
 
-void Decoder::compute_logits(Device& device, Rows hidden, Rows logits) const {
-  device.linear({.input = hidden, .norm = final_norm_.get(), .weights = *head_, .output = logits});
+LinearOp Decoder::head(Rows hidden, Rows logits) const {
+  return {.input = hidden, .norm = final_norm_.get(), .weights = *head_, .output = logits};
 }
 
 }  // namespace krait

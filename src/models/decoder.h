@@ -3,11 +3,8 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "layers/layer.h"
-#include "layers/rotary.h"
-#include "models/model.h"
+#include "models/mtp_head.h"
 
 namespace krait {
 
@@ -43,18 +40,15 @@ class Decoder final : public Model {
                  std::unique_ptr<Layer> twin = nullptr);
   // Appends a mixer and a feed-forward network, each with its norm.
   void add_block(const std::string& block, std::unique_ptr<Layer> mixer, std::unique_ptr<Layer> feed_forward);
+  // What is appended from now on belongs to a head for multi-token prediction: attention, and then others.
+  void begin_mtp_head(const MtpNames& names);
 
   const ModelSizes& sizes() const override { return sizes_; }
   Rows forward(Device& device, int rows) const override;
-  void compute_logits(Device& device, Rows hidden, Rows logits) const override;
+  LinearOp head(Rows hidden, Rows logits) const override;
+  const Model* mtp_head() const override { return mtp_.get(); }
 
  private:
-  struct NormedLayer {
-    Norm norm;
-    std::unique_ptr<Layer> layer;
-    std::unique_ptr<Layer> twin;
-  };
-
   Inventory* inventory_;
   ModelSizes sizes_;
   DecoderNames names_;
@@ -64,9 +58,8 @@ class Decoder final : public Model {
   const Matrix* head_;
   Norm final_norm_;
   std::optional<Rotary> rotary_;
-  const Pool* residual_;
-  const Pool* shared_input_ = nullptr;
-  std::vector<NormedLayer> layers_;
+  LayerStack layers_;
+  std::unique_ptr<MtpHead> mtp_;
 };
 
 }  // namespace krait

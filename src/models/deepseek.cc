@@ -41,18 +41,25 @@ std::unique_ptr<Model> build(const ModelSpec& spec, Inventory& inventory, const 
   auto model = std::make_unique<Decoder>(inventory, spec,
                                          DecoderConfig{read_norm_style(config, variant.epsilon), rotary});
   int index = 0;
-  for (const bool sparse : read_sparse_layers(config, variant.dense_layers)) {
-    const std::string block = model->block_name(index++);
+  const auto add_block = [&](const std::string& block, bool sparse) {
     auto mixer =
         std::make_unique<LatentAttention>(inventory, block + ".self_attn", attention, model->rotary());
     model->add_block(block, std::move(mixer),
                      sparse ? build_experts(spec, inventory, block + ".mlp", variant)
                             : build_mlp(inventory, config, block, variant.mlp_bias));
-  }
+  };
+  for (const bool sparse : read_sparse_layers(config, variant.dense_layers))
+    add_block(model->block_name(index++), sparse);
   // The layers for multi-token prediction follow the model's own.
   const int drafts =
       config.count_or_zero("num_nextn_predict_layers", config.count_or_zero("num_mtp_layers", 1));
   for (int i = 0; i < drafts; ++i) inventory.unread_prefixes.push_back(model->block_name(index + i) + ".");
+  if (spec.wants_mtp && drafts > 0) {
+    const std::string block = model->block_name(index);
+    model->begin_mtp_head(
+        {block + ".enorm", block + ".hnorm", block + ".eh_proj", block + ".shared_head.norm"});
+    add_block(block, true);
+  }
   return model;
 }
 

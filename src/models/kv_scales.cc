@@ -48,14 +48,14 @@ float largest_scale(const TensorIndex& tensors, const std::string& module,
 
 void read_kv_scales(const TensorIndex& tensors, Inventory& inventory) {
   using Names = std::span<const char* const>;
-  for (KvPool& cache : inventory.kv_pools) {
+  for (KvPool& pool : inventory.kv_pools) {
     for (const Names names : {Names(kKeyNames), Names(kValueNames), Names(kUnusedNames)}) {
-      for (const char* name : names) inventory.unread_prefixes.push_back(cache.module + name);
+      for (const char* name : names) inventory.unread_prefixes.push_back(pool.module + name);
     }
-    if (!is_float8(cache.type)) continue;
-    const float key = largest_scale(tensors, cache.module, kKeyNames);
-    const float value = largest_scale(tensors, cache.module, kValueNames);
-    cache.scales = {key, value != 0 ? value : key};
+    if (!is_float8(pool.type)) continue;
+    const float key = largest_scale(tensors, pool.module, kKeyNames);
+    const float value = largest_scale(tensors, pool.module, kValueNames);
+    pool.cache.scales = {key, value != 0 ? value : key};
   }
 }
 
@@ -69,9 +69,10 @@ void read_kv_scales(const std::filesystem::path& file, const std::string& family
     section.refuse("dtype", fmt::format("is {:?}, not \"float8_e4m3fn\"", type));
   const Config ranks = section.required_section("scaling_factor");
 
-  for (KvPool& cache : inventory.kv_pools) {
+  for (KvPool& pool : inventory.kv_pools) {
+    if (pool.cache.first_position > 0) continue;  // such files leave out a draft head
     const size_t start = inventory.layers_prefix.size();
-    const std::string layer = cache.module.substr(start, cache.module.find('.', start) - start);
+    const std::string layer = pool.module.substr(start, pool.module.find('.', start) - start);
     float largest = 0;
     for (int rank = 0; rank == 0 || ranks.has(std::to_string(rank)); ++rank) {
       const Config layers = ranks.required_section(std::to_string(rank));
@@ -80,7 +81,7 @@ void read_kv_scales(const std::filesystem::path& file, const std::string& family
         layers.refuse(layer, fmt::format("must be from {} to {}", kLeastScale, kMostScale));
       largest = std::max(largest, static_cast<float>(scale));
     }
-    cache.scales = {largest, largest};
+    pool.cache.scales = {largest, largest};
   }
 }
 

@@ -22,13 +22,18 @@ class Model {
 
   // Runs the device's current step, and returns the last hidden state of each of its rows.
   virtual Rows forward(Device& device, int rows) const = 0;
-  virtual void compute_logits(Device& device, Rows hidden, Rows logits) const = 0;
+  // The product that turns some of those into logits.
+  virtual LinearOp head(Rows hidden, Rows logits) const = 0;
+
+  // The checkpoint's head for multi-token prediction, if it was asked for. forward() keeps it up to date.
+  virtual const Model* mtp_head() const { return nullptr; }
 };
 
 // What a family builds its model from.
 struct ModelSpec {
   Config config;  // of the text model
   KvType kv_type = KvType::kBF16;
+  bool wants_mtp = false;
   // Some checkpoints that tie the head store it as well. If it differs from the embedding, it is used.
   std::function<bool(std::string_view head, std::string_view embedding, bool by_default)> is_tied;
   // For choosing between two spellings. With config.json alone it knows of no tensor.

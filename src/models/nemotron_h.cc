@@ -16,9 +16,8 @@ constexpr std::array<std::string_view, kLetters.size()> kTypes = {"linear_attent
                                                                   "moe"};
 
 // One of kLetters for each layer. As in transformers, num_hidden_layers has no say.
-std::string read_pattern(const Config& config) {
-  const std::string_view list = config.either("layer_types", "layers_block_type");
-  const std::string_view key = config.either(list, "hybrid_override_pattern");
+std::string read_pattern(const Config& config, std::string_view list, std::string_view letters) {
+  const std::string_view key = config.either(list, letters);
   std::string pattern = config.has(list) ? "" : config.text(key);
   for (const std::string& type : config.has(list) ? config.texts(list) : std::vector<std::string>()) {
     const size_t index = std::ranges::find(kTypes, current_layer_type(type)) - kTypes.begin();
@@ -74,6 +73,20 @@ std::unique_ptr<Layer> build_layer(const ModelSpec& spec, Inventory& inventory, 
   return std::make_unique<Attention>(inventory, module, attention, std::nullopt);
 }
 
+void add_mtp_head(const ModelSpec& spec, Inventory& inventory, Decoder& model) {
+  constexpr std::string_view kList = "mtp_layers_block_type";
+  constexpr std::string_view kPattern = "mtp_hybrid_override_pattern";
+  const std::string_view key = spec.config.either(kList, kPattern);
+  const std::string pattern = spec.config.has(key) ? read_pattern(spec.config, kList, kPattern) : "*E";
+  if (pattern.find_last_of("M*") != 0 || pattern[0] != '*')
+    spec.config.refuse(key, "must give one attention layer, and then only feed-forward ones");
+  const auto block = [](size_t index) { return fmt::format("mtp.layers.{}", index); };
+  model.begin_mtp_head({block(0) + ".enorm", block(0) + ".hnorm", block(0) + ".eh_proj",
+                        block(pattern.size() - 1) + ".final_layernorm"});
+  for (size_t i = 0; i < pattern.size(); ++i)
+    model.add_layer(block(i) + ".norm", build_layer(spec, inventory, block(i) + ".mixer", pattern[i]));
+}
+
 }  // namespace
 
 // Each block is a single layer, and attention has no positions.
@@ -81,10 +94,13 @@ std::unique_ptr<Model> build_nemotron_h(const ModelSpec& spec, Inventory& invent
   require_silu(spec.config, "mamba_hidden_act");
   if (spec.config.has("sliding_window")) spec.config.refuse("sliding_window", "is not implemented");
   auto model = std::make_unique<Decoder>(inventory, spec, read_mamba_decoder(spec));
-  for (int i = 0; const char letter : read_pattern(spec.config)) {
+  const std::string_view list = spec.config.either("layer_types", "layers_block_type");
+  for (int i = 0; const char letter : read_pattern(spec.config, list, "hybrid_override_pattern")) {
     const std::string block = model->block_name(i++);
     model->add_layer(block + ".norm", build_layer(spec, inventory, block + ".mixer", letter));
   }
+  if (spec.wants_mtp && spec.config.count_or_zero("num_nextn_predict_layers", 0) > 0)
+    add_mtp_head(spec, inventory, *model);
   return model;
 }
 

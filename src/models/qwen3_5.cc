@@ -74,6 +74,12 @@ std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory,
     }
     model->add_block(block, std::move(mixer), build_feed_forward(spec, inventory, block, i++, variant));
   }
+  if (spec.wants_mtp && config.count_or_zero("mtp_num_hidden_layers", 1) > 0) {
+    model->begin_mtp_head({"mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.fc", "mtp.norm"});
+    const std::string block = "mtp.layers.0";
+    auto mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, model->rotary());
+    model->add_block(block, std::move(mixer), build_feed_forward(spec, inventory, block, 0, variant));
+  }
   return model;
 }
 

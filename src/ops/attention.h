@@ -42,7 +42,7 @@ struct AttentionOp {
   Rows rotary;  // from RotaryOp; element i of a head pairs with i + rotary.width / 2
   float scale = 1;
   KvCache cache;
-  Rows output;
+  Rows output;  // with no rows, keys and values are only stored
 };
 
 }  // namespace krait

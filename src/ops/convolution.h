@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "ops/rows.h"
+#include "ops/step.h"
 
 namespace krait {
 
@@ -12,9 +13,11 @@ inline constexpr int kMaxConvolutionTaps = 16;
 struct ConvolutionShape {
   int channels = 0;
   int taps = 0;
+  int rollback = 0;  // the most tokens that can be taken back
 
   // What a slot keeps of earlier tokens, in whole cache lines.
-  size_t window_floats() const { return round_up(static_cast<size_t>(taps - 1) * channels, kPanelWidth); }
+  int window_rows() const { return taps > 1 ? taps - 1 + rollback : 0; }
+  size_t window_floats() const { return round_up(static_cast<size_t>(window_rows()) * channels, kPanelWidth); }
   size_t window_bytes() const { return sizeof(float) * window_floats(); }
 };
 
@@ -28,7 +31,7 @@ struct ShortConvolutionOp {
   ConvolutionShape shape;
   Rows input;  // [b | c | x], which the operation may overwrite
   ConvolutionWeights convolution;
-  std::byte* slots = nullptr;  // [slot][window_bytes], laid out as the device likes
+  Strided slots;  // window_bytes of each, laid out as the device likes
   Rows output;
 };
 

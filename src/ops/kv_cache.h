@@ -35,8 +35,9 @@ struct KvScales {
 };
 
 struct KvCache {
-  std::byte* pages = nullptr;  // [page][page_bytes], laid out as the device likes
+  Strided pages;  // page_bytes of each, laid out as the device likes
   KvScales scales;
+  int first_position = 0;  // 0 or 1: no query sees an earlier one
 };
 
 }  // namespace krait

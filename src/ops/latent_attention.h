@@ -45,7 +45,7 @@ struct LatentAttentionOp {
   std::span<const Matrix* const> value_expanders;  // each V_h
   LatentPath path = LatentPath::kCheaper;
   KvCache cache;
-  Rows output;
+  Rows output;  // with no rows, the latents are only stored
 };
 
 }  // namespace krait

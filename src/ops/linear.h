@@ -96,6 +96,8 @@ struct LinearOp {
   RmsNorm norm;
   Rows input_gates;  // if set, each input row is also multiplied by the sigmoid of its one gate
   Matrix weights;
+  // If set, the output has only these panels of the weights' rows, in this order. For a plain head.
+  std::span<const int32_t> panels;
   const float* bias = nullptr;    // one for each row of the weights, or null
   const float* scales = nullptr;  // likewise
   bool squared_relu = false;

@@ -35,7 +35,7 @@ struct Mamba2Op {
   StepLimits step_limits;
   RmsNorm output_norm;  // [values_width]
   GatedNormStyle norm_style;
-  std::byte* slots = nullptr;  // [slot][slot_bytes], laid out as the device likes
+  Strided slots;  // slot_bytes of each, laid out as the device likes
   Rows output;
 };
 

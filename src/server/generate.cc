@@ -50,10 +50,11 @@ class GenerateReply final : public Reply {
                  {"finish_reason", piece.is_last() ? finish_reason(piece.output) : Json()},
                  {"prompt_tokens", asked.prompt_length},
                  {"completion_tokens", piece.end},
-                 {"cached_tokens", 0},
+                 {"cached_tokens", piece.output.cached_tokens},
                  {"weight_version", "default"},
                  {"num_retractions", piece.output.preemptions}};
     if (piece.is_last()) meta["e2e_latency"] = std::chrono::duration<double>(Clock::now() - started_).count();
+    if (piece.is_last()) add_draft_counts(meta, piece.output);
     if (asked.logprobs) {
       if (piece.is_first()) add_logprobs(meta, "input", asked, asked.unscored, piece.output.prompt);
       add_logprobs(meta, "output", asked, kNoToken, piece.tokens());
@@ -61,6 +62,17 @@ class GenerateReply final : public Reply {
     Json::array_t ids;
     for (const OutputToken& token : piece.tokens()) ids.emplace_back(token.id);
     return {{"text", piece.text()}, {"output_ids", std::move(ids)}, {"meta_info", std::move(meta)}};
+  }
+
+  // As in SGLang, the length counts the first token too, which no verifying step made.
+  static void add_draft_counts(Json& meta, const Output& output) {
+    const auto [steps, drafted, accepted] = output.drafts;
+    if (steps == 0) return;
+    meta["spec_verify_ct"] = steps;
+    meta["spec_accept_length"] = static_cast<double>(output.tokens.size()) / steps;
+    meta["spec_accept_rate"] = static_cast<double>(accepted) / std::max(drafted, 1);
+    meta["spec_accept_token_num"] = accepted;
+    meta["spec_draft_token_num"] = drafted;
   }
 
   static Json finish_reason(const Output& output) {
@@ -167,9 +179,10 @@ HttpResponse generate(Service& service, const HttpRequest& http) {
   for (const Field& prompt : prompts) {
     if (prompt.is_text() != is_text) prompt.reject(is_text ? "a string" : "a list of token ids");
     const BatchItem item{.body = body, .index = requests.size(), .count = prompts.size()};
-    const Request& request = requests.emplace_back(
-        read_prompt(prompt, service.engine.tokenizer()),
-        read_sampling_params(item, service.options.default_sampling), read_logprobs(item));
+    const Request& request =
+        requests.emplace_back(read_prompt(prompt, service.engine.tokenizer()),
+                              read_sampling_params(item, service.options.default_sampling),
+                              read_logprobs(item), read_cache_salt(item["cache_salt"], item["extra_key"]));
     check_requests({&request, 1}, service.engine.limits());  // before the next prompt gets a copy
     asked.insert(asked.end(), request.sampling.choices, describe(request, item["rid"]));
   }

@@ -10,10 +10,11 @@
 namespace krait {
 namespace {
 
-Json usage(size_t prompt_tokens, size_t completion_tokens) {
+Json usage(size_t prompt_tokens, size_t cached_tokens, size_t completion_tokens) {
   return {{"prompt_tokens", prompt_tokens},
           {"completion_tokens", completion_tokens},
-          {"total_tokens", prompt_tokens + completion_tokens}};
+          {"total_tokens", prompt_tokens + completion_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", cached_tokens}}}};
 }
 
 }  // namespace
@@ -61,7 +62,8 @@ Json OpenAiReply::choice(const Piece& piece, const char* key, Json content, Json
 void OpenAiReply::send_chunk(const Piece& piece, Json choice, Events& events) const {
   Json chunk = envelope(names_.chunk_object, Json::array({std::move(choice)}));
   if (ends_with_usage_) chunk["usage"] = nullptr;
-  if (usage_in_each_chunk_) chunk["usage"] = usage(prompt_lengths_[prompt_of(piece)], piece.end);
+  if (usage_in_each_chunk_)
+    chunk["usage"] = usage(prompt_lengths_[prompt_of(piece)], piece.output.cached_tokens, piece.end);
   events.add(chunk);
 }
 
@@ -84,7 +86,12 @@ Json OpenAiReply::envelope(std::string_view object, Json choices) const {
 Json OpenAiReply::total_usage(std::span<const Output> outputs) const {
   size_t completion_tokens = 0;
   for (const Output& output : outputs) completion_tokens += output.tokens.size();
-  return usage(std::reduce(prompt_lengths_.begin(), prompt_lengths_.end()), completion_tokens);
+  // A prompt counts once, and what any of its choices computed was not cached.
+  size_t cached_tokens = 0;
+  for (size_t first = 0; first < outputs.size(); first += choices_)
+    cached_tokens +=
+        std::ranges::min_element(outputs.subspan(first, choices_), {}, &Output::cached_tokens)->cached_tokens;
+  return usage(std::reduce(prompt_lengths_.begin(), prompt_lengths_.end()), cached_tokens, completion_tokens);
 }
 
 int read_top_logprobs(const Field& field) {

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "server/chat_landmarks.h"
 #include "server/openai.h"
 #include "server/request_fields.h"
 #include "server/routes.h"
@@ -72,7 +73,7 @@ Json read_template_variables(const Field& body) {
   return variables;
 }
 
-std::vector<TokenId> render_prompt(const Service& service, const Field& body) {
+void read_chat_prompt(const Service& service, const Field& body, Request& request) {
   if (!service.options.chat_template) {
     throw Error("this model has no chat template: use /v1/completions, or serve it with --chat-template");
   }
@@ -81,12 +82,16 @@ std::vector<TokenId> render_prompt(const Service& service, const Field& body) {
     messages.reject(fmt::format("a list of 1 to {} messages", kMaxMessages));
   }
   const Json variables = read_template_variables(body);
-  return service.engine.tokenizer().encode(service.options.chat_template->render(
-      {.messages = messages.json(),
-       .tools = read_tools(body),
-       .variables = &variables,
-       .add_generation_prompt = body["add_generation_prompt"].value_or(true),
-       .continue_final_message = body["continue_final_message"].value_or(false)}));
+  const ChatInput input{.messages = messages.json(),
+                        .tools = read_tools(body),
+                        .variables = &variables,
+                        .add_generation_prompt = body["add_generation_prompt"].value_or(true),
+                        .continue_final_message = body["continue_final_message"].value_or(false)};
+  const Engine& engine = service.engine;
+  request.prompt = engine.tokenizer().encode(service.options.chat_template->render(input));
+  if (engine.takes_snapshots() && std::ssize(request.prompt) <= engine.limits().context_length)
+    request.landmarks =
+        find_chat_landmarks(*service.options.chat_template, engine.tokenizer(), input, request.prompt);
 }
 
 }  // namespace
@@ -98,7 +103,8 @@ HttpResponse chat_completions(Service& service, const HttpRequest& http) {
   request.sampling = read_sampling(body, service.options.default_sampling);
   const int top = read_top_logprobs(body["top_logprobs"]);
   if (body["logprobs"].value_or(top > 0)) request.logprobs = {.top = top};
-  request.prompt = render_prompt(service, body);
+  request.cache_salt = read_cache_salt(body["cache_salt"], body["extra_key"]);
+  read_chat_prompt(service, body, request);
 
   auto reply = std::make_shared<ChatReply>(service, body, requests);
   return run_and_reply(service, http, std::move(requests), body["stream"].value_or(false), std::move(reply));

@@ -90,6 +90,7 @@ HttpResponse completions(Service& service, const HttpRequest& http) {
   shared.sampling.max_new_tokens = kDefaultMaxTokens;
   shared.sampling = read_sampling(body, shared.sampling);
   check_sampling(shared.sampling, service.engine.limits().vocab_size);  // before each prompt gets a copy
+  shared.cache_salt = read_cache_salt(body["cache_salt"], body["extra_key"]);
   if (body["best_of"].value_or(1) > shared.sampling.choices) throw Error("best_of above n is not supported");
   if (!body["logprobs"].is_blank()) {
     shared.logprobs = {.top = read_top_logprobs(body["logprobs"])};

@@ -41,6 +41,8 @@ constexpr auto kUnsupported = std::to_array<std::string_view>({
     "chat_template",
 });
 
+constexpr size_t kMaxSaltBytes = 1024;
+
 std::vector<TokenBias> read_logit_bias(const Field& field) {
   std::vector<TokenBias> biases;
   for (const auto& [key, bias] : field.members()) {
@@ -115,6 +117,15 @@ std::vector<TokenId> read_prompt(const Field& field, const Tokenizer& tokenizer)
   if (field.is_blank()) throw Error("{} is empty", field.name());
   if (field.is_list()) return field.as<std::vector<TokenId>>();
   return tokenizer.encode(field.as<std::string>(), /*add_special_tokens=*/true);
+}
+
+std::string read_cache_salt(const Field& salt, const Field& extra_key) {
+  for (const Field* field : {&salt, &extra_key}) {
+    if (field->value_or<std::string>("").size() > kMaxSaltBytes)
+      field->reject(fmt::format("at most {} bytes long", kMaxSaltBytes));
+  }
+  const auto first = salt.value_or<std::string>("");
+  return fmt::format("{} {}{}", first.size(), first, extra_key.value_or<std::string>(""));
 }
 
 }  // namespace krait

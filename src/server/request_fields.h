@@ -21,4 +21,7 @@ std::vector<Field> split_batch(const Field& field);
 
 std::vector<TokenId> read_prompt(const Field& field, const Tokenizer& tokenizer);
 
+// SGLang has two members for it, and both count.
+std::string read_cache_salt(const Field& salt, const Field& extra_key);
+
 }  // namespace krait

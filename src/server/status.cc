@@ -46,7 +46,7 @@ HttpResponse server_info(Service& service, const HttpRequest& /*http*/) {
                {"context_length", limits.context_length},
                {"max_running_requests", limits.slots},
                {"chunked_prefill_size", limits.max_step_tokens},
-               {"max_total_num_tokens", int64_t{limits.pages} * kPageTokens},
+               {"max_total_num_tokens", int64_t{limits.memory.pages} * kPageTokens},
                {"incremental_streaming_output", service.options.incremental_streaming_output},
                {"tp_size", 1},
                {"dp_size", 1}});
@@ -73,8 +73,8 @@ HttpResponse metrics(Service& service, const HttpRequest& /*http*/) {
           .body = service.metrics.scrape(service.engine)};
 }
 
-// Benchmarks call this between runs. The engine keeps nothing of a finished request.
-HttpResponse flush_cache(Service& /*service*/, const HttpRequest& /*http*/) {
+HttpResponse flush_cache(Service& service, const HttpRequest& /*http*/) {
+  service.engine.flush_cache();
   return text_response("The cache is empty.\n");
 }
 

@@ -1,1 +1,1 @@
-krait_test(engine krait_engine)
+krait_test(engine krait_engine spdlog::spdlog)

@@ -1,20 +1,25 @@
 #include "engine/batcher.h"
 
 #include <gtest/gtest.h>
+#include <spdlog/spdlog.h>
 
+#include <filesystem>
 #include <list>
-#include <random>
 
 #include "engine/fake_runner.h"
 #include "engine/small_vocabulary.h"
+#include "support/dice.h"
 
 namespace krait {
 namespace {
 
 using enum Finish::Reason;
 
-constexpr RunnerLimits kRoomy = {
-    .vocab_size = kVocabSize, .context_length = 128, .max_step_tokens = 128, .slots = 1, .pages = 4};
+constexpr RunnerLimits kRoomy = {.vocab_size = kVocabSize,
+                                 .context_length = 320,
+                                 .max_step_tokens = 128,
+                                 .slots = 1,
+                                 .memory = {.pages = 10, .snapshot_pages = 1}};
 
 GenerationContext context_for(const RunnerLimits& limits) {
   return {.limits = limits, .tokenizer = small_tokenizer(), .eos_tokens = {kEos}};
@@ -25,7 +30,7 @@ Output run_alone(const Request& request, std::vector<TokenId> script = {}) {
   runner.script = std::move(script);
   const GenerationContext context = context_for(kRoomy);
   Generation generation(std::make_shared<const Request>(request), /*seed=*/7, context);
-  Batcher batcher(runner);
+  Batcher batcher(runner, {.enabled = false});
   batcher.add(generation);
   while (!generation.output().finished()) batcher.step();
   return generation.output();
@@ -49,26 +54,25 @@ std::string describe(const Output& output) {
   return text;
 }
 
-class Dice {
- public:
-  explicit Dice(int seed) : random_(seed) {}
-  int between(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
-  bool one_in(int count) { return between(1, count) == 1; }
-
- private:
-  std::mt19937 random_;
-};
-
-Request random_request(Dice& dice) {
-  Request request;
-  request.prompt.resize(dice.between(1, dice.one_in(3) ? kRoomy.context_length - 1 : 30));
-  for (TokenId& token : request.prompt) token = dice.between(0, kVocabSize - 1);
+// Most start like an earlier sequence, or go on from it.
+Request random_request(Dice& dice, const std::vector<std::vector<TokenId>>& earlier) {
+  Request request{.cache_salt = dice.one_in(6) ? "other" : ""};
+  if (!earlier.empty() && !dice.one_in(4)) {
+    request.prompt = earlier[dice.between(0, static_cast<int>(earlier.size()) - 1)];
+    if (dice.one_in(2)) request.prompt.resize(dice.between(1, static_cast<int>(request.prompt.size())));
+  }
+  for (int added = dice.between(request.prompt.empty() ? 1 : 0, dice.one_in(3) ? 250 : 20); added > 0;
+       --added)
+    request.prompt.push_back(dice.between(0, kVocabSize - 1));
+  request.prompt.resize(std::min<size_t>(request.prompt.size(), kRoomy.context_length - 1));
+  if (dice.one_in(2))
+    request.landmarks = {{dice.between(0, static_cast<int>(request.prompt.size())), SnapshotRole::kTurn}};
   request.sampling = {.filter = {.temperature = dice.one_in(2) ? 0.F : 1.F},
                       .frequency_penalty = dice.one_in(2) ? 0.1F : 0.F,
-                      .max_new_tokens = dice.one_in(8) ? 0 : dice.between(1, 100),
+                      .max_new_tokens = dice.one_in(8) ? 0 : dice.between(1, dice.one_in(4) ? 200 : 30),
                       .stop_strings = {dice.one_in(3) ? "bcab" : ""},
                       .ignore_eos = !dice.one_in(4)};
-  if (dice.one_in(2)) {
+  if (dice.one_in(3)) {
     request.logprobs = {.prompt_start = dice.between(0, static_cast<int>(request.prompt.size())),
                         .top = dice.between(0, 3),
                         .named = {kB}};
@@ -76,51 +80,85 @@ Request random_request(Dice& dice) {
   return request;
 }
 
-// Returns the preemptions.
-int run_crowd(int seed) {
+struct CrowdCounts {
+  int64_t preemptions = 0;
+  int64_t reused = 0;
+  int64_t evicted = 0;
+  int64_t accepted = 0;
+  int64_t files_read = 0;
+};
+
+// Each seed is a kind of model, a memory that is nearly or quite too small, a cache and a drafter.
+void run_crowd(int seed, CrowdCounts& counts) {
+  using enum SpeculationAlgorithm;
   Dice dice(seed);
   RunnerLimits limits = kRoomy;
-  limits.max_step_tokens = dice.between(1, dice.one_in(2) ? 8 : 200);
+  limits.max_step_tokens = dice.between(1, dice.one_in(6) ? 8 : 200);
   limits.slots = dice.between(1, 5);
-  limits.pages += dice.between(0, 4);
+  limits.memory.snapshot_pages = dice.between(0, 3);
+  limits.memory.has_kv = limits.memory.snapshot_pages == 0 || !dice.one_in(4);
+  limits.memory.pages += dice.one_in(2) ? 0 : dice.between(0, 40);
+  const SpeculationAlgorithm algorithm = std::array{kNone, kNgram, kStandalone}[dice.between(0, 2)];
+  if (algorithm != kNone) limits.rollback = dice.between(1, FakeRunner::kMaxRollback);
+  CacheOptions cache{.enabled = !dice.one_in(8), .interval = dice.between(3, 120)};
+  if (dice.one_in(4)) cache.max_states = limits.slots + dice.between(0, 3);
+  if (dice.one_in(4)) cache.max_states_per_path = dice.between(1, 3);
+  const std::filesystem::path folder = fmt::format("{}/krait-crowd-{}", testing::TempDir(), getpid());
+  std::filesystem::remove_all(folder);
+  if (dice.one_in(8)) cache.disk = {folder, dice.between(1000, 50000)};
+
   FakeRunner runner(limits);
   const GenerationContext context = context_for(limits);
-  Batcher batcher(runner);
-
+  Batcher batcher(runner, cache, make_drafter(algorithm, runner), /*adaptive=*/dice.one_in(3));
   std::list<std::pair<Request, Generation>> active;
-  int preemptions = 0;
+  std::vector<std::vector<TokenId>> earlier;
   for (int to_come = 12; to_come > 0 || !active.empty();) {
-    if (to_come > 0 && (active.empty() || dice.one_in(5))) {
-      const Request request = random_request(dice);
+    if (to_come > 0 && (active.empty() || dice.one_in(4))) {
+      const Request request = random_request(dice, earlier);
+      earlier.push_back(request.prompt);
       batcher.add(
           active.emplace_back(request, Generation(std::make_shared<const Request>(request), 7, context))
               .second);
       --to_come;
     }
     batcher.step();
+    if (dice.one_in(500)) batcher.cache().flush();
+    EXPECT_LE(batcher.cache().stats().snapshots + batcher.load().running, cache.max_states);
     active.remove_if([&](auto& entry) {
       auto& [request, generation] = entry;
       if (generation.output().finished()) {
         EXPECT_EQ(describe(generation.output()), describe(run_alone(request)));
-      } else if (!dice.one_in(400)) {
+        earlier.emplace_back(generation.tokens.begin(), generation.tokens.end());
+      } else if (!dice.one_in(300)) {
         return false;
       }
-      preemptions += generation.preemptions;
+      counts.preemptions += generation.preemptions;
+      counts.reused += generation.output().cached_tokens;
+      counts.accepted += generation.output().drafts.accepted;
       batcher.remove(generation);
       return true;
     });
   }
+  counts.evicted += batcher.cache().stats().evicted_snapshots;
+  counts.files_read += batcher.cache().disk_stats().files_read;
   EXPECT_EQ(batcher.load().running + batcher.load().queued + batcher.load().used_pages, 0);
-  return preemptions;
+  batcher.cache().flush();
+  EXPECT_EQ(batcher.cache().pages().used() + batcher.cache().stats().snapshots, 0);
+  std::filesystem::remove_all(folder);
 }
 
-TEST(Batcher, EachOfAStaggeredCrowdEqualsItsSoloRun) {
-  int preemptions = 0;
+TEST(Batcher, EachOfAStaggeredCrowdEqualsItsColdSoloRun) {
+  spdlog::set_level(spdlog::level::err);
+  CrowdCounts counts;
   for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    preemptions += run_crowd(seed);
+    run_crowd(seed, counts);
   }
-  EXPECT_GT(preemptions, 50);
+  EXPECT_GT(counts.preemptions, 20);
+  EXPECT_GT(counts.reused, 20000);
+  EXPECT_GT(counts.evicted, 1000);
+  EXPECT_GT(counts.accepted, 5000);
+  EXPECT_GT(counts.files_read, 5);
 }
 
 TEST(Generation, ScoresEachTokenGivenThoseBeforeIt) {
@@ -143,7 +181,7 @@ TEST(Generation, ScoresEachTokenGivenThoseBeforeIt) {
 
 TEST(Generation, EndsWithTheContext) {
   const Output output =
-      run_alone({.prompt = std::vector<TokenId>(120, kA), .sampling = {.ignore_eos = true}});
+      run_alone({.prompt = std::vector<TokenId>(312, kA), .sampling = {.ignore_eos = true}});
   EXPECT_EQ(output.tokens.size(), 8);
   EXPECT_EQ(output.finish.reason, kLength);
 }

@@ -47,8 +47,11 @@ class EngineTest : public testing::Test {
   std::counting_semaphore<> begun_{0};
   std::counting_semaphore<> may_go_{0};
   std::atomic<bool> holding_ = true;
-  FakeRunner runner_{
-      {.vocab_size = kVocabSize, .context_length = 256, .max_step_tokens = 16, .slots = 2, .pages = 8}};
+  FakeRunner runner_{{.vocab_size = kVocabSize,
+                      .context_length = 256,
+                      .max_step_tokens = 16,
+                      .slots = 2,
+                      .memory = {.pages = 8}}};
   std::optional<Engine> engine_{std::in_place, runner_, small_tokenizer(), EngineOptions{.max_queued = 6}};
 };
 

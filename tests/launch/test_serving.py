@@ -9,7 +9,7 @@ from support.server import serve
 
 # Between them, every combination that SGLang's five common errors refuse.
 PASTED = [
-    "--tp 8 --mem-frac 0.8 --trust-remote-code --attention-backend cutedsl_mla --speculative-algo NEXTN "
+    "--tp 8 --mem-frac 0.8 --trust-remote-code --attention-backend cutedsl_mla --speculative-algo NGRAM "
     "--enable-mamba-cache-stochastic-rounding --mamba-ssm-dtype bfloat16 --reasoning-parser nano_v3",
     "--tensor-parallel-size=2 --linear-attn-backend flashinfer --enable-linear-replayssm "
     "--mamba-scheduler-strategy extra_buffer --enable-mamba-cache-stochastic-rounding "
@@ -32,7 +32,7 @@ def test_a_pasted_command_serves_and_says_what_differs(tiny_model, plain_output,
     with serve(tiny_model, "--threads", 1, *shlex.split(flags)) as server:
         assert server.post("/generate", **REQUEST)["output_ids"] == plain_output
         assert "Krait serves the whole model on one device" in server.log()
-        assert server.log().count("--enable-mamba-cache-stochastic-rounding") == 1
+        assert server.log().count("-backend") == 1
 
 
 def test_a_dry_run_needs_no_weights_and_names_each_origin(tiny_model, tmp_path):

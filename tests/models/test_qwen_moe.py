@@ -1,13 +1,8 @@
 import pytest
 from support.checkpoints import make_checkpoint
+from support.families import EXPERTS
 from support.parity import assert_exact
 
-EXPERTS = {
-    "num_experts": 7,
-    "num_experts_per_tok": 3,
-    "moe_intermediate_size": 44,
-    "shared_expert_intermediate_size": 70,
-}
 MIXED = {"norm_topk_prob": False, "decoder_sparse_step": 2, "mlp_only_layers": [1]}
 
 

@@ -31,10 +31,12 @@ int main(int /*argc*/, char** argv) {
       std::byte* memory = device->allocate(sizeof(float) * count * Rows::row_stride(columns));
       return Rows{reinterpret_cast<float*>(memory), count, columns};
     };
-    const AttentionOp op{.shape = shape,
-                         .input = rows(shape.input_width()),
-                         .cache = {device->allocate(count * shape.kv().page_bytes()), {scale, scale}},
-                         .output = rows(width)};
+    const AttentionOp op{
+        .shape = shape,
+        .input = rows(shape.input_width()),
+        .cache = {{device->allocate(count * shape.kv().page_bytes()), shape.kv().page_bytes()},
+                  {scale, scale}},
+        .output = rows(width)};
     for (int row = 0; row < count; ++row)
       std::copy_n(&values[row * width], width, op.input.row(row) + shape.values_offset());
     device->begin_step({tokens, sequences});

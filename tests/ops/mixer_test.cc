@@ -17,9 +17,11 @@ using Apply = std::function<Rows(Rows input)>;
 using Bind = std::function<Apply(Device&)>;
 
 // Feeds the sequences through two slots, `chunk()` tokens of each at a time. Returns all outputs, in order
-// of sequence and position.
+// of sequence and position. With a `rollback`, each run has drafts too: some right, and the rest large
+// garbage.
 Values run_sequences(Device& device, const Bind& bind, const std::vector<Values>& inputs, int width,
-                     const std::function<int()>& chunk) {
+                     const std::function<int()>& chunk, int rollback = 0) {
+  std::mt19937 random(3);
   const Apply apply = bind(device);
   std::vector<int32_t> pages[kSlots];
   for (int page = kSlots * kPagesPerSlot - 1; page >= 0; --page) pages[page % kSlots].push_back(page);
@@ -28,25 +30,30 @@ Values run_sequences(Device& device, const Bind& bind, const std::vector<Values>
   std::vector<size_t> queues[kSlots] = {{0}, {3, 2, 1}};
   while (!queues[0].empty() || !queues[1].empty()) {
     std::vector<SequenceStep> sequences;
+    std::vector<int> kept;  // rows of each run
     Values input;
     for (int slot = 0; slot < kSlots; ++slot) {
       if (queues[slot].empty()) continue;
       const size_t index = queues[slot].back();
       const int position = positions[index];
       const int count = std::min(chunk(), kLengths[index] - position);
-      sequences.push_back({position, count, slot, position == 0, pages[slot]});
+      const int right = std::min<int>(count - 1, random() % (rollback + 1));
+      const int wrong = static_cast<int>(random() % (rollback - right + 1));
+      sequences.push_back({position, count + wrong, slot, position == 0, pages[slot], right + wrong});
+      kept.push_back(count);
       input.insert(input.end(), &inputs[index][position * width],
                    &inputs[index][position * width] + count * width);
+      input.resize(input.size() + wrong * width, 30);
     }
     const std::vector<TokenId> tokens(input.size() / width);
     device.begin_step({tokens, sequences});
     Rows output = apply(make_rows(device, static_cast<int>(tokens.size()), width, input));
-    for (const SequenceStep& sequence : sequences) {
+    for (size_t i = 0; const SequenceStep& sequence : sequences) {
       std::vector<size_t>& queue = queues[sequence.state_slot];
-      output.count = sequence.token_count;
+      output.count = kept[i++];
       std::ranges::copy(values_of(output), std::back_inserter(outputs[queue.back()]));
-      output.data = output.row(output.count);
-      positions[queue.back()] += sequence.token_count;
+      output.data = output.row(sequence.token_count);
+      positions[queue.back()] += output.count;
       if (positions[queue.back()] == kLengths[queue.back()]) queue.pop_back();
     }
   }
@@ -55,8 +62,10 @@ Values run_sequences(Device& device, const Bind& bind, const std::vector<Values>
   return all;
 }
 
-// Close to the reference, and the same bits however the sequences are cut and whatever the threads.
-void expect_agreement(Device& device, Device& reference, const Bind& bind, int width, double tolerance) {
+// Close to the reference, and the same bits however the sequences are cut, whatever the threads, and
+// whatever was taken back.
+void expect_agreement(Device& device, Device& reference, const Bind& bind, int width, double tolerance,
+                      StateFormat format = {.rollback = 7}) {
   std::mt19937 random(2);
   std::normal_distribution<float> normal;
   std::vector<Values> inputs;
@@ -64,16 +73,25 @@ void expect_agreement(Device& device, Device& reference, const Bind& bind, int w
     std::ranges::generate(inputs.emplace_back(length * width), [&] { return normal(random); });
   const auto whole = [] { return 1000; };
   const Values actual = run_sequences(device, bind, inputs, width, whole);
-  EXPECT_LT(relative_error(actual, run_sequences(reference, bind, inputs, width, whole)), tolerance);
+  EXPECT_LT(relative_error(actual, run_sequences(reference, bind, inputs, width, whole),
+                           /*worst=*/format.type == DType::kF32),
+            tolerance);
   EXPECT_TRUE(run_sequences(device, bind, inputs, width, [] { return 1; }) == actual);
   EXPECT_TRUE(run_sequences(*make_cpu_device(1), bind, inputs, width,
                             [&] { return static_cast<int>(1 + random() % 45); }) == actual);
+  EXPECT_TRUE(run_sequences(
+                  device, bind, inputs, width, [&] { return static_cast<int>(1 + random() % 9); },
+                  format.rollback) == actual);
+}
+
+Strided allocate_each(Device& device, size_t bytes, int count) {
+  return {allocate_poisoned(device, sizeof(float) + bytes * count), bytes};
 }
 
 // With room for the reference's float32 pages. The keys' scale is one that only some tokens fit.
 KvCache make_cache(Device& device, KvShape shape) {
   shape.type = KvType::kF32;
-  return {allocate_poisoned(device, shape.page_bytes() * kSlots * kPagesPerSlot), {.key = 0.006F}};
+  return {allocate_each(device, shape.page_bytes(), kSlots * kPagesPerSlot), {.key = 0.006F}};
 }
 
 TEST_P(Mixer, AttentionMatchesTheReference) {
@@ -192,12 +210,27 @@ Values decay_logs(int heads) {
   return logs;
 }
 
+// With room for the reference's float32 states.
+Strided make_slots(Device& device, RecurrenceShape shape) {
+  shape.format.type = DType::kF32;
+  return allocate_each(device, shape.slot_bytes(), kSlots);
+}
+
+// A 16-bit state is judged by the root mean square, against one step of its type.
+double tolerance_of(const RecurrenceShape& shape) {
+  if (shape.format.type == DType::kF32) return 5e-5;
+  return shape.format.type == DType::kF16 ? 0x1p-10 : 0x1p-7;
+}
+
 TEST_P(Mixer, GatedDeltaMatchesTheReference) {
-  for (const RecurrenceShape& shape : {RecurrenceShape{2, 6, 20, 44, 4},
-                                       {1, 1, 64, 32, 1},
-                                       {2, 2, 32, 8, 7},
-                                       {3, 3, 37, 37, 4, true},
-                                       {2, 4, 32, 64, 2, true}}) {
+  for (const RecurrenceShape& shape :
+       {RecurrenceShape{2, 6, 20, 44, 4, false, {.rollback = 7}},
+        {1, 1, 64, 32, 1},
+        {2, 2, 32, 8, 7, false, {.ring_length = 1, .rollback = 3}},
+        {3, 3, 37, 37, 4, true, {.ring_length = 3, .rollback = 9}},
+        {2, 4, 32, 64, 2, true, {.ring_length = kMaxRingLength, .rollback = 1}},
+        {1, 2, 21, 40, 4, false, {.type = DType::kF16, .rollback = 4}},
+        {2, 2, 32, 32, 4, true, {.type = DType::kBF16, .rollback = 12}}}) {
     const int channels = shape.convolution().channels;
     const Values taps = normal(shape.taps * channels, 0.5F);
     const Values dt_bias = normal(shape.decays_width());
@@ -209,7 +242,7 @@ TEST_P(Mixer, GatedDeltaMatchesTheReference) {
                       .dt_bias = device.upload(dt_bias),
                       .output_norm = {device.upload(norm), 1e-3F},
                       .sigmoid_gate = shape.vector_decay,
-                      .slots = allocate_poisoned(device, shape.slot_bytes() * kSlots)};
+                      .slots = make_slots(device, shape)};
       return [&, op](Rows input) mutable {
         op.input = input.columns(0, channels);
         op.a = input.columns(1, shape.decays_width());
@@ -220,7 +253,8 @@ TEST_P(Mixer, GatedDeltaMatchesTheReference) {
         return op.output;
       };
     };
-    expect_agreement(*device_, *reference_, bind, channels + shape.values_width(), 5e-5);
+    expect_agreement(*device_, *reference_, bind, channels + shape.values_width(), tolerance_of(shape),
+                     shape.format);
   }
 }
 
@@ -230,10 +264,13 @@ TEST_P(Mixer, Mamba2MatchesTheReference) {
     StepLimits limits;
     std::optional<GatedNormStyle> norm;
   };
-  for (const Case& test : {Case{{1, 19, 32, 32, 4}, {}, GatedNormStyle{}},
-                           {{3, 6, 21, 37, 13}, {0.3F, 1.1F}, GatedNormStyle{3, true}},
-                           {{2, 4, 40, 5, 2}, {}, GatedNormStyle{2, false}},
-                           {{2, 2, 8, 64, 1}, {}, std::nullopt}}) {
+  for (const Case& test :
+       {Case{{1, 19, 32, 32, 4, false, {.rollback = 7}}, {}, GatedNormStyle{}},
+        {{3, 6, 21, 37, 13, false, {.ring_length = 2, .rollback = 9}}, {0.3F, 1.1F}, GatedNormStyle{3, true}},
+        {{2, 4, 40, 5, 2, false, {.type = DType::kBF16, .ring_length = 16, .rollback = 3}},
+         {},
+         GatedNormStyle{2, false}},
+        {{2, 2, 8, 64, 1, false, {.type = DType::kF16}}, {}, std::nullopt}}) {
     const RecurrenceShape& shape = test.shape;
     const int channels = shape.convolution().channels;
     const Values taps = normal(shape.taps * channels, 0.5F);
@@ -250,7 +287,7 @@ TEST_P(Mixer, Mamba2MatchesTheReference) {
                   .step_limits = test.limits,
                   .output_norm = {test.norm ? device.upload(norm) : nullptr, 1e-3F},
                   .norm_style = test.norm.value_or(GatedNormStyle{}),
-                  .slots = allocate_poisoned(device, shape.slot_bytes() * kSlots)};
+                  .slots = make_slots(device, shape)};
       return [&, op](Rows input) mutable {
         op.input = input.columns(0, channels);
         op.dt = input.columns(1, shape.value_heads);
@@ -260,19 +297,19 @@ TEST_P(Mixer, Mamba2MatchesTheReference) {
         return op.output;
       };
     };
-    expect_agreement(*device_, *reference_, bind, channels + shape.values_width(), 5e-5);
+    expect_agreement(*device_, *reference_, bind, channels + shape.values_width(), tolerance_of(shape),
+                     shape.format);
   }
 }
 
 TEST_P(Mixer, ShortConvolutionMatchesTheReference) {
-  for (const ConvolutionShape shape : {ConvolutionShape{301, 3}, {32, 1}, {5, kMaxConvolutionTaps}}) {
+  for (const ConvolutionShape shape : {ConvolutionShape{301, 3, 7}, {32, 1, 2}, {5, kMaxConvolutionTaps}}) {
     const Values taps = normal(shape.taps * shape.channels);
     const Values bias = normal(shape.channels);
     const Bind bind = [&](Device& device) -> Apply {
-      ShortConvolutionOp op{
-          .shape = shape,
-          .convolution = {device.upload(taps), device.upload(bias)},
-          .slots = allocate_poisoned(device, sizeof(float) + shape.window_bytes() * kSlots)};
+      ShortConvolutionOp op{.shape = shape,
+                            .convolution = {device.upload(taps), device.upload(bias)},
+                            .slots = allocate_each(device, shape.window_bytes(), kSlots)};
       return [&, op](Rows input) mutable {
         op.input = input;
         op.output = make_rows(device, input.count, shape.channels);
@@ -280,7 +317,7 @@ TEST_P(Mixer, ShortConvolutionMatchesTheReference) {
         return op.output;
       };
     };
-    expect_agreement(*device_, *reference_, bind, 3 * shape.channels, 1e-5);
+    expect_agreement(*device_, *reference_, bind, 3 * shape.channels, 1e-5, {.rollback = shape.rollback});
   }
 }
 

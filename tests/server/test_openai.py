@@ -52,7 +52,8 @@ def test_chat_continues_the_prompt_that_transformers_renders(client, tokenizer):
         **GREEDY,
     )
     plain = client.completions.create(prompt=ids, **GREEDY)
-    assert chat.usage == plain.usage
+    assert chat.usage.prompt_tokens == plain.usage.prompt_tokens
+    assert chat.usage.total_tokens == plain.usage.total_tokens
     assert chat.choices[0].message.content == plain.choices[0].text
 
 

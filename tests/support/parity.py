@@ -2,12 +2,15 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
+import pytest
 import torch
 from support.checkpoints import VOCAB_SIZE
 from support.server import serve
 
 EXACT = ("--dtype", "float32")
+COLD = ("--disable-radix-cache", "--speculative-algorithm", "NONE")
 
 
 def random_prompt(length, seed=0):
@@ -53,3 +56,36 @@ def assert_exact(model, folder, *flags, across_steps=0):
             *_, (again, logprobs) = clients.map(lambda ids: generate(server, ids, 24), [*neighbours, prompt])
         assert again == output
         assert (torch.tensor(logprobs) - torch.tensor(actual)).abs().max() <= across_steps
+
+
+@dataclass
+class Answer:
+    tokens: list[int]
+    logprobs: list[float]
+    meta: dict = field(compare=False)
+
+    @property
+    def cached(self):
+        return self.meta["cached_tokens"]
+
+
+def answers(server, prompts, new_tokens=8, *, fields=None, **sampling):
+    """To prompts that arrive together. Unlike generate(), this lets the cache serve them."""
+    parameters = {"temperature": 0, "max_new_tokens": new_tokens, "ignore_eos": True} | sampling
+    replies = server.post(
+        "/generate", input_ids=prompts, sampling_params=parameters, return_logprob=True, **(fields or {})
+    )
+    return [
+        Answer(reply["output_ids"], [row[0] for row in meta["output_token_logprobs"]], meta)
+        for reply in replies
+        for meta in [reply["meta_info"]]
+    ]
+
+
+def answer(server, prompt, new_tokens=8, **options):
+    return answers(server, [prompt], new_tokens, **options)[0]
+
+
+def assert_same(actual, expected, tolerance=0):
+    assert actual.tokens == expected.tokens
+    assert actual.logprobs == pytest.approx(expected.logprobs, abs=tolerance, rel=0)

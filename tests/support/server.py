@@ -71,7 +71,7 @@ class Server:
 
     def metric(self, name: str) -> float:
         text = self._succeed("GET", "/metrics").text
-        return float(re.search(rf"^sglang:{name}{{.*}} (\S+)$", text, re.MULTILINE)[1])
+        return float(re.search(rf"^(?:sglang|krait):{name}{{.*}} (\S+)$", text, re.MULTILINE)[1])
 
     def wait_until(self, condition) -> None:
         deadline = time.monotonic() + PATIENCE
@@ -104,18 +104,18 @@ def free_port() -> int:
 
 
 @contextmanager
-def serve(model: str | Path, *flags: object) -> Iterator[Server]:
-    """Serves `model` until the block ends, and checks that the server then exits cleanly."""
+def serve(model: str | Path, *flags: object, exit_code: int = 0, **options: Any) -> Iterator[Server]:
+    """Serves `model` until the block ends, and checks that the server then exits as expected."""
     port = free_port()
     command = [KRAIT, "serve", "--model-path", model, "--port", port, *flags]
     with tempfile.NamedTemporaryFile() as log_file:
-        process = subprocess.Popen(list(map(str, command)), stdout=log_file, stderr=log_file)
+        process = subprocess.Popen(list(map(str, command)), stdout=log_file, stderr=log_file, **options)
         server = Server(process, port, log_file)
         try:
             server.wait_until(server._is_healthy)
             yield server
             process.terminate()
-            assert process.wait(PATIENCE) == 0, server.log()
+            assert process.wait(PATIENCE) == exit_code, server.log()
         finally:
             process.kill()
             process.wait()

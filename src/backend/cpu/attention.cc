@@ -22,6 +22,7 @@ class GroupedAttention {
     context_.pool.run(blocks * shape_.kv_heads, [&](int task, int thread) HWY_ATTR {
       store_tokens(context_.blocks[task % blocks], task / blocks, context_.own[thread]);
     });
+    if (op_.output.count == 0) return;
     PagedAttention(context_, context_.blocks, shape_.heads, shape_.kv(), op_.cache, *this).run();
   }
 

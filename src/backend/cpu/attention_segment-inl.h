@@ -110,6 +110,7 @@ class Segment {
         store(hn::Mul(load(row + i), load(scales[kKey] + i)), row + i);
       const int visible = std::min(length_, queries_.first_position + query / queries_.group + 1 - first_);
       std::fill(row + visible, row + padded_length, -INFINITY);
+      if (first_ < head_.first_position()) row[0] = -INFINITY;
       Floats peaks = load(row);
       for (int i = kLanes; i < padded_length; i += kLanes) peaks = hn::Max(peaks, load(row + i));
       out.peak(query) = hn::ReduceMax(kFloats, peaks);

@@ -22,14 +22,15 @@ struct ChannelRange {
   int count;
 };
 
-// Over one sequence's rows of a step. The slot's window, [taps - 1][channels], keeps the input of position
-// p in row p % (taps - 1). Threads may work on different channels at once, or apply it to different tokens.
+// Over one sequence's rows of a step. The slot's window, [rows][channels], keeps the input of position
+// p in row p % rows. Threads may work on different channels at once, or apply it to different tokens.
 class CausalConvolution {
  public:
   CausalConvolution(ConvolutionShape shape, ConvolutionWeights weights, Rows input, const RowRun& run,
                     float* window)
       : taps_(shape.taps),
         channels_(shape.channels),
+        rows_(shape.window_rows()),
         weights_(weights),
         input_(input),
         run_(run),
@@ -61,7 +62,8 @@ class CausalConvolution {
     const auto [first, count] = range;
     if (weights_.bias != nullptr) prefetch(weights_.bias + first, count);
     for (int tap = 0; tap < taps_; ++tap) prefetch(weights_.taps + tap * channels_ + first, count);
-    for (int row = 0; row < taps_ - 1; ++row) prefetch(window_ + row * channels_ + first, count);
+    for (int token = 1 - taps_; token < std::min(run_.count, rows_ + 1 - taps_); ++token)
+      prefetch(window_row(token) + first, count);
   }
 
   HWY_INLINE void prefetch_input(int token, ChannelRange range) const {
@@ -70,7 +72,7 @@ class CausalConvolution {
 
   // After the run's last token.
   void remember(ChannelRange range) const {
-    for (int token = run_.count - (taps_ - 1); token < run_.count; ++token) {
+    for (int token = run_.count - rows_; token < run_.count; ++token) {
       float* kept = window_row(token) + range.first;
       if (token >= 0) {
         std::copy_n(input_.row(run_.first_row + token) + range.first, range.count, kept);
@@ -82,11 +84,12 @@ class CausalConvolution {
 
  private:
   float* window_row(int token) const {
-    return window_ + (run_.first_position + token + taps_ - 1) % (taps_ - 1) * channels_;
+    return window_ + (run_.first_position + token + rows_) % rows_ * channels_;
   }
 
   int taps_;
   int channels_;
+  int rows_;  // of the window
   ConvolutionWeights weights_;
   Rows input_;
   const RowRun& run_;

@@ -4,6 +4,7 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "backend/cpu/kernels.h"
@@ -41,6 +42,24 @@ class CpuDevice final : public Device {
   Matrix pack(const MatrixShape& shape, std::span<const RowSource> sources) override {
     return cpu::pack(context_, shape, sources, weights_.allocate(shape.packed_bytes()));
   }
+
+  void copy_bytes(std::span<const ByteCopy> copies) override {
+    const int threads = context_.pool.size();
+    const int parts = ceil_div(threads, static_cast<int>(copies.size()));
+    context_.pool.run(parts * static_cast<int>(copies.size()), [&](int task, int /*thread*/) {
+      const auto& [from, to, bytes] = copies[task / parts];
+      const size_t first = bytes * (task % parts) / parts;
+      std::copy(from + first, from + bytes * (task % parts + 1) / parts, to + first);
+    });
+  }
+
+  void read(const std::byte* from, std::span<std::byte> host) override {
+    copy_bytes(std::array{ByteCopy{from, host.data(), host.size()}});
+  }
+  void write(std::span<const std::byte> host, std::byte* to) override {
+    copy_bytes(std::array{ByteCopy{host.data(), to, host.size()}});
+  }
+  void int8_slot(const Int8SlotOp& op) override { cpu::int8_slot(context_, op); }
 
   void begin_step(const Step& step) override {
     context_.step = step;
@@ -87,10 +106,35 @@ class CpuDevice final : public Device {
     });
   }
 
-  void copy(Rows input, Rows output) override {
-    context_.pool.run(input.count, [&](int row, int /*thread*/) {
-      std::copy_n(input.row(row), input.width, output.row(row));
-    });
+  void copy(Rows input, RmsNorm norm, Rows output) override { cpu::copy_rows(context_, input, norm, output); }
+
+  void recall(Rows input, const DelayLine& line, Rows output) override {
+    for (const cpu::RowRun& run : context_.sequences) {
+      float* first = output.row(run.first_row);
+      if (run.first_position == 0) {
+        std::fill_n(first, line.width, 0.0F);
+      } else {
+        std::copy_n(line.at(run.sequence->state_slot, run.first_position - 1), line.width, first);
+      }
+      if (run.count > 1)
+        copy(input.slice(run.first_row, run.count - 1), {}, output.slice(run.first_row + 1, run.count - 1));
+    }
+  }
+
+  void remember(Rows input, const DelayLine& line) override {
+    for (const cpu::RowRun& run : context_.sequences) {
+      for (int token = std::max(0, run.count - line.rollback - 1); token < run.count; ++token) {
+        std::copy_n(input.row(run.first_row + token), line.width,
+                    line.at(run.sequence->state_slot, run.first_position + token));
+      }
+    }
+  }
+
+  void check_finite(Rows hidden, std::span<uint8_t> finite) override {
+    for (size_t i = 0; const cpu::RowRun& run : context_.sequences) {
+      const float* row = hidden.row(run.first_row + run.count - run.sequence->tentative - 1);
+      finite[i++] = std::all_of(row, row + hidden.width, [](float value) { return std::isfinite(value); });
+    }
   }
 
   void gather(Rows input, std::span<const TokenQuery> queries, Rows output) override {

@@ -25,40 +25,48 @@ class KeyHeadTask {
         run_(run),
         key_head_(key_head),
         group_(shape_.group()),
-        key_stride_(round_up(shape_.key_dim, kPanelWidth)),
-        width_(round_up(shape_.value_dim, kPanelWidth)),
+        length_(shape_.format.ring_length),
+        key_stride_(shape_.key_stride()),
+        width_(shape_.value_stride()),
         queries_{key_head * shape_.key_dim, shape_.key_dim},
         keys_{shape_.keys_width() + queries_.first, shape_.key_dim},
         outputs_{key_head * group_ * shape_.value_dim, group_ * shape_.value_dim},
         values_{2 * shape_.keys_width() + outputs_.first, outputs_.count},
-        slot_(shape_, op.slots, run),
-        ring_(slot_.ring(key_head)),
+        slot_{shape_, op.slots[run.sequence->state_slot]},
         convolution_(shape_.convolution(), op.convolution, op.input, run, slot_.window()),
-        probes_(workspace.get<float>((3 * kRingLength + 1) * key_stride_ + 2 * kRingLength * width_)),
-        projected_(probes_ + 2 * kRingLength * key_stride_),
-        decayed_keys_(projected_ + 2 * kRingLength * width_) {}
+        probes_(workspace.get<float>(2 * length_ * (key_stride_ + width_ + kMaxRingLength) +
+                                     RecurrentHead::scratch_floats(shape_) +
+                                     group_ * RecurrentHead::spare_floats(shape_))),
+        projected_(probes_ + 2 * length_ * key_stride_),
+        overlaps_(projected_ + 2 * length_ * width_),
+        scratch_(overlaps_ + 2 * length_ * kMaxRingLength),
+        spares_(scratch_ + RecurrentHead::scratch_floats(shape_)) {}
 
-  void run() {
+  void run() const {
     prefetch_row(0);
     for (const ChannelRange range : {queries_, keys_, values_}) convolution_.prefetch_window(range);
-    const int record = run_.first_position % kRingLength;
-    ring_.prefetch_through(record);
-    for (int member = 0; member < group_; ++member) slot_.head(key_head_, member).prefetch_through(record);
+    const Stretch first(run_, length_, 0);
+    keys_of(first).prefetch_through(first.first_record);
+    for (int member = 0; member < group_; ++member) head_of(first, member).prefetch_through(first.first_record);
 
-    if (run_.sequence->starts_empty) {
-      slot_.clear_ring(key_head_);
-      for (int member = 0; member < group_; ++member) slot_.head(key_head_, member).clear();
-    }
-    for (int index = 0; index < Stretch::count_in(run_); ++index) {
-      const Stretch stretch(run_, index);
+    if (run_.sequence->starts_empty) slot_.clear_keys(key_head_);
+    for (int member = 0; member < group_; ++member) head_of(first, member).begin_run();
+    for (int index = 0; index < Stretch::count_in(run_, length_); ++index) {
+      const Stretch stretch(run_, length_, index);
       for (int i = 0; i < stretch.count; ++i) prepare_probes(stretch, i);
-      if (stretch.fills_ring()) folding_ = ring_.folding(decayed_keys_);
       for (int member = 0; member < group_; ++member) advance(stretch, member);
     }
     for (const ChannelRange range : {queries_, keys_, values_}) convolution_.remember(range);
   }
 
  private:
+  KeyBlock keys_of(const Stretch& stretch) const { return {shape_, slot_.keys(key_head_, stretch.block)}; }
+  RecurrentHead head_of(const Stretch& stretch, int member) const {
+    return {slot_, key_head_ * group_ + member, run_, stretch.block,
+            spares_ + member * RecurrentHead::spare_floats(shape_), scratch_};
+  }
+  float* overlaps(int probe) const { return overlaps_ + probe * kMaxRingLength; }
+
   HWY_INLINE void prefetch_row(int token) const {
     const int row = run_.first_row + token;
     for (const ChannelRange range : {queries_, keys_, values_}) convolution_.prefetch_input(token, range);
@@ -68,11 +76,12 @@ class KeyHeadTask {
   }
 
   // Probes 2i and 2i + 1 are the key and the query of the stretch's i-th token.
-  void prepare_probes(const Stretch& stretch, int i) {
+  void prepare_probes(const Stretch& stretch, int i) const {
+    const KeyBlock ring = keys_of(stretch);
     const int token = stretch.first_token + i;
     const int record = stretch.first_record + i;
     const int dim = shape_.key_dim;
-    if (token + kRingLength < run_.count) prefetch_row(token + kRingLength);
+    if (token + kTokensAhead < run_.count) prefetch_row(token + kTokensAhead);
     float* key = probes_ + 2 * i * key_stride_;
     float* query = key + key_stride_;
     convolution_.apply_with_silu(token, keys_, key);
@@ -80,26 +89,26 @@ class KeyHeadTask {
     scale(key, 1 / std::sqrt(dot(key, key, dim) + kLengthEpsilon), dim, key);
     scale(query, 1 / std::sqrt((dot(query, query, dim) + kLengthEpsilon) * static_cast<float>(dim)), dim,
           query);
-    std::copy_n(key, dim, ring_.key(record));
+    std::copy_n(key, dim, ring.key(record));
     if (shape_.vector_decay) {
       const float* a = op_.a.row(run_.first_row + token) + queries_.first;
       for_slices(dim, [&](auto at) KRAIT_INLINE_LAMBDA {
         const Floats step = softplus(hn::Add(at.of(a), at.of(op_.dt_bias + queries_.first)));
-        at.set(ring_.alpha(record), decay_over(step, splat(op_.a_log[key_head_])));
+        at.set(ring.alpha(record), decay_over(step, splat(op_.a_log[key_head_])));
       });
     }
-    ring_.meet(key, record, overlaps_[2 * i]);
-    ring_.meet(query, record, overlaps_[2 * i + 1]);
+    ring.meet(key, record, overlaps(2 * i));
+    ring.meet(query, record, overlaps(2 * i + 1));
   }
 
   // The scalar gates of a stretch's tokens.
   struct Gates {
-    float alphas[kRingLength];
-    float betas[kRingLength];
+    float alphas[kMaxRingLength];
+    float betas[kMaxRingLength];
   };
 
   Gates gates_of(const Stretch& stretch, int head) const {
-    Gates gates{};
+    Gates gates;
     for (int i = 0; i < stretch.count; ++i) {
       const int row = run_.first_row + stretch.first_token + i;
       gates.alphas[i] = shape_.vector_decay ? 1 : op_.a.row(row)[head] + op_.dt_bias[head];
@@ -116,7 +125,7 @@ class KeyHeadTask {
   void advance(const Stretch& stretch, int member) const {
     const int dim = shape_.value_dim;
     const int column = outputs_.first + member * dim;
-    const RecurrentHead state = slot_.head(key_head_, member);
+    const RecurrentHead state = head_of(stretch, member);
     const Gates gates = gates_of(stretch, key_head_ * group_ + member);
     state.project(probes_, 2 * stretch.count, projected_);
     for (int i = 0; i < stretch.count; ++i) {
@@ -125,7 +134,7 @@ class KeyHeadTask {
       const auto weights = state.decay(record, gates.alphas[i]);
 
       float* recalled = projected_ + 2 * i * width_;
-      state.complete(recalled, weights, overlaps_[2 * i], record);
+      state.complete(recalled, weights, overlaps(2 * i), record);
       convolution_.apply(token, {values_.first + member * dim, dim},
                          [&](auto at, Floats value) KRAIT_INLINE_LAMBDA {
                            at.set(state.delta(record),
@@ -133,7 +142,7 @@ class KeyHeadTask {
                          });
 
       float* mixed = recalled + width_;
-      state.complete(mixed, weights, overlaps_[2 * i + 1], record + 1);
+      state.complete(mixed, weights, overlaps(2 * i + 1), record + 1);
       normalize(mixed, op_.output_norm, dim, mixed);
       const float* z = op_.z.row(run_.first_row + token) + column;
       float* out = op_.output.row(run_.first_row + token) + column;
@@ -141,9 +150,8 @@ class KeyHeadTask {
         at.set(out,
                times_sigmoid(op_.sigmoid_gate ? at.of(mixed) : hn::Mul(at.of(mixed), at.of(z)), at.of(z)));
       });
-
-      if (record == kRingLength - 1) state.fold(weights, folding_);
     }
+    if (stretch.folds) state.fold(keys_of(stretch));
   }
 
   const GatedDeltaOp& op_;
@@ -151,20 +159,20 @@ class KeyHeadTask {
   const RowRun& run_;
   int key_head_;
   int group_;
+  int length_;  // of a block
   int key_stride_;
   int width_;
   ChannelRange queries_;  // this task's columns
   ChannelRange keys_;
   ChannelRange outputs_;
   ChannelRange values_;
-  RecurrentSlot slot_;
-  KeyRing ring_;
+  SlotLayout slot_;
   CausalConvolution convolution_;
-  float* probes_;        // [2 * kRingLength][key_stride_]
-  float* projected_;     // [2 * kRingLength][width_], the state times each probe
-  float* decayed_keys_;  // scratch for folding_
-  KeyRing::Folding folding_{};
-  float overlaps_[2 * kRingLength][kRingLength];  // each probe times the ring's keys
+  float* probes_;     // [2 * length_][key_stride_]
+  float* projected_;  // [2 * length_][width_], the state times each probe
+  float* overlaps_;   // [2 * length_][kMaxRingLength], each probe times the block's keys
+  float* scratch_;
+  float* spares_;
 };
 
 void run_gated_delta(Context& context, const GatedDeltaOp& op) {

@@ -65,6 +65,8 @@ void latent_attention(Context& context, const LatentAttentionOp& op);
 void gated_delta(Context& context, const GatedDeltaOp& op);
 void mamba2(Context& context, const Mamba2Op& op);
 void short_convolution(Context& context, const ShortConvolutionOp& op);
+void int8_slot(Context& context, const Int8SlotOp& op);
+void copy_rows(Context& context, Rows input, RmsNorm norm, Rows output);
 TokenLogprob choose_token(std::span<float> logits, const TokenQuery& query, Workspace& workspace);
 DeviceLimits measure_limits(Context& context, std::span<const Matrix> matrices, WeightFormat format);
 const char* instruction_set_in_use();

@@ -74,12 +74,13 @@ class KvHead {
 
   KvHead(const KvShape& shape, const KvCache& cache, std::span<const int32_t> pages, int head)
       : shape_(shape),
-        first_(cache.pages + head * shape.head_bytes()),
-        page_bytes_(shape.page_bytes()),
+        memory_{cache.pages.first + head * shape.head_bytes(), cache.pages.stride},
         pages_(pages),
+        first_position_(cache.first_position),
         given_{cache.scales.key, shape.latent ? cache.scales.key : cache.scales.value} {}
 
   const KvShape& shape() const { return shape_; }
+  int first_position() const { return first_position_; }
   int capacity() const { return static_cast<int>(pages_.size()) * kPageTokens; }
 
   // The first panel of the page that holds `position`.
@@ -131,7 +132,7 @@ class KvHead {
   }
 
  private:
-  std::byte* page(int position) const { return first_ + pages_[position / kPageTokens] * page_bytes_; }
+  std::byte* page(int position) const { return memory_[pages_[position / kPageTokens]]; }
 
   float layer_scale(Part part) const {
     return given_[part] == 0 ? 1 : given_[part] / (shape_.type == KvType::kE4M3 ? E4M3::kUnit : E5M2::kUnit);
@@ -157,9 +158,9 @@ class KvHead {
   }
 
   KvShape shape_;
-  std::byte* first_;
-  size_t page_bytes_;
+  Strided memory_;
   std::span<const int32_t> pages_;
+  int first_position_;
   float given_[2];
 };
 

@@ -23,6 +23,7 @@ class LatentAttention {
     const std::span<const RowRun> blocks = context_.blocks;
     context_.pool.run(static_cast<int>(blocks.size()),
                       [&](int task, int thread) HWY_ATTR { take_in(blocks[task], context_.own[thread]); });
+    if (op_.output.count == 0) return;
     // An expanded sequence runs alone. Absorbed ones run together, and so read each head's matrices once.
     for (auto first = blocks.begin(); first != blocks.end();) {
       const bool expanded = expands(*first->sequence);
@@ -56,7 +57,7 @@ class LatentAttention {
     const double saved = pairs * (2 * shape_.latent_dim - shape_.expanded_dim());
     const double spent =
         static_cast<double>(sequence.first_position) * shape_.latent_dim * shape_.expanded_dim();
-    return sequence.token_count >= kLeastExpandedRows &&
+    return sequence.token_count >= kLeastExpandedRows && sequence.tentative == 0 &&
            saved > spent * relative_cost(op_.expansion.shape.format);
   }
 
@@ -91,6 +92,7 @@ class LatentAttention {
       rotate_pairs(elements + shape_.latent_dim, row, elements + padded);
       cache.write(KvHead::kKey, block.first_position + token, elements);
 
+      if (op_.output.count == 0) continue;
       float* queries = op_.queries.row(row);
       for (int head = 0; head < shape_.heads; ++head)
         rotate_pairs(queries + head * shape_.query_dim() + shape_.plain_dim, row, elements + padded);

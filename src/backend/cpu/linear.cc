@@ -99,7 +99,7 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
 void cut_into_tasks(ProductPlan& plan, int enough_tasks) {
   const int rows = plan.op->output.count;
   const MatrixShape& shape = plan.op->weights.shape;
-  const int panels = ceil_div(shape.outputs, kPanelWidth);
+  const int panels = ceil_div(plan.op->panels.empty() ? shape.outputs : plan.op->output.width, kPanelWidth);
   plan.spacing = rows == 1 && !shape.gated && panels >= 2 * enough_tasks ? ceil_div(panels, 2) : panels;
   plan.blocks = std::clamp(ceil_div(enough_tasks, plan.spacing), ceil_div(rows, kBlockRows), plan.tiles);
 }
@@ -157,7 +157,7 @@ class Product {
     for (int last_index = -1; const TokenLogprob& entry : largest) {
       const int index = entry.token / kPanelWidth;
       if (index == std::exchange(last_index, index)) continue;
-      const std::byte* second = panel(layout_.panels + index);
+      const std::byte* second = panel(index) + layout_.panels * layout_.panel_bytes;
       const PanelSums out{outputs + index * kPanelWidth, 0, 1};
       multiply_tile<1, 1, Format>(&second, &out, {inputs_of(tile) + row_in_tile, rows_in(tile), layout_});
     }
@@ -170,7 +170,10 @@ class Product {
   InputGroup* inputs_of(int tile) const {
     return inputs_ + static_cast<size_t>(first_row(tile)) * layout_.groups;
   }
-  const std::byte* panel(int index) const { return op_.weights.data + index * layout_.panel_bytes; }
+  int panel_count() const { return op_.panels.empty() ? layout_.panels : static_cast<int>(op_.panels.size()); }
+  const std::byte* panel(int index) const {
+    return op_.weights.data + (index < std::ssize(op_.panels) ? op_.panels[index] : index) * layout_.panel_bytes;
+  }
 
   // The memory bus idles between two panels, so this loop does nothing that it need not.
   void multiply_row(int first_index, int end_index) const {
@@ -181,10 +184,10 @@ class Product {
     for (int index = first_index; index < end_index; ++index) {
       const int second = index + plan_.spacing;
       const std::byte* panels[] = {panel(index), panel(second)};
-      (second < layout_.panels ? multiply_tile<1, 2, Format> : multiply_tile<1, 1, Format>)(panels, out,
+      (second < panel_count() ? multiply_tile<1, 2, Format> : multiply_tile<1, 1, Format>)(panels, out,
                                                                                             pass);
       write(sums[0], sums[1], op_.output.data, index * kPanelWidth);
-      if (second < layout_.panels && !gated) write(sums[1], sums[1], op_.output.data, second * kPanelWidth);
+      if (second < panel_count() && !gated) write(sums[1], sums[1], op_.output.data, second * kPanelWidth);
     }
   }
 

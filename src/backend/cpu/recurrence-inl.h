@@ -12,9 +12,13 @@
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/panel_product-inl.h"
+#include "backend/cpu/slot_layout.h"
+#include "backend/cpu/state_strip-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
+
+inline constexpr int kTokensAhead = 8;  // whose rows a prefill fetches
 
 // log(1 + e^x)
 HWY_INLINE Floats softplus(Floats x) {
@@ -27,35 +31,40 @@ HWY_INLINE Floats decay_over(Floats step, Floats a_log) {
   return exponential(hn::Neg(hn::Mul(exponential(a_log), step)));
 }
 
-// The tokens of a run that lie between two folds.
+// The positions between two folds are a block. A stretch is the tokens of a run that lie in one.
 struct Stretch {
+  int block;  // its first position
   int first_token;
-  int first_record;  // the first token's place in the ring
+  int first_record;  // the first token's place in the block
   int count;
+  bool folds;  // it fills the block, and either that is final or the run goes on
 
-  Stretch(const RowRun& run, int index)
-      : first_token(std::max(0, index * kRingLength - run.first_position % kRingLength)),
-        first_record((run.first_position + first_token) % kRingLength),
-        count(std::min(kRingLength - first_record, run.count - first_token)) {}
+  Stretch(const RowRun& run, int length, int index)
+      : block(run.first_position / length * length + index * length),
+        first_token(std::max(0, block - run.first_position)),
+        first_record(run.first_position + first_token - block),
+        count(std::min(length - first_record, run.count - first_token)),
+        folds(first_record + count == length &&
+              (block + length <= run.sequence->final_end() || first_token + count < run.count)) {}
 
-  static int count_in(const RowRun& run) {
-    return ceil_div(run.first_position % kRingLength + run.count, kRingLength);
+  static int count_in(const RowRun& run, int length) {
+    return ceil_div(run.first_position % length + run.count, length);
   }
-  bool fills_ring() const { return first_record + count == kRingLength; }
 };
 
-// The part of the records that a group of heads shares: keys, and alphas if those are vectors.
+// The part of a block's records that a group of heads shares: keys, and alphas if those are vectors.
 // A vector alpha is applied to the keys' side of every product, which leaves the heads a scalar alpha of 1.
-class KeyRing {
+class KeyBlock {
  public:
-  KeyRing(const RecurrenceShape& shape, float* memory)
+  KeyBlock(const RecurrenceShape& shape, float* memory)
       : dim_(shape.key_dim),
-        stride_(round_up(dim_, kPanelWidth)),
+        stride_(shape.key_stride()),
+        length_(shape.format.ring_length),
         vector_decay_(shape.vector_decay),
         keys_(memory) {}
 
   float* key(int record) const { return keys_ + record * stride_; }
-  float* alpha(int record) const { return key(kRingLength + record); }
+  float* alpha(int record) const { return key(length_ + record); }
 
   void prefetch_through(int record) const {
     prefetch(key(0), (record + 1) * stride_);
@@ -71,18 +80,18 @@ class KeyRing {
     }
   }
 
-  // What a full ring's fold needs.
+  // What a full block's fold needs.
   struct Folding {
-    const float* keys;   // [kRingLength][stride], each with the vector alphas after it
+    const float* keys;   // [length][stride], each with the vector alphas after it
     const float* alpha;  // the product of the vector alphas, or null
   };
 
-  // With a vector decay it uses [kRingLength + 1][stride] of `scratch`.
+  // With a vector decay it uses [length + 1][stride] of `scratch`.
   Folding folding(float* scratch) const {
     if (!vector_decay_) return {keys_, nullptr};
-    float* product = scratch + kRingLength * stride_;
+    float* product = scratch + length_ * stride_;
     std::fill_n(product, dim_, 1.0F);
-    for (int j = kRingLength - 1; j >= 0; --j) {
+    for (int j = length_ - 1; j >= 0; --j) {
       multiply(key(j), product, scratch + j * stride_);
       multiply(alpha(j), product, product);
     }
@@ -96,56 +105,82 @@ class KeyRing {
 
   int dim_;
   int stride_;
+  int length_;
   bool vector_decay_;
-  float* keys_;  // [kRingLength][stride], and as many alphas
+  float* keys_;  // [length][stride], and as many alphas
 };
 
-// With m records in the ring, and w_j the product of the alphas after record j,
+// One head during one block. With m records in it, and w_j the product of the alphas after record j,
 //   S = w_-1 S0 + sum_j w_j d_j k_j^T,   so   S x = w_-1 S0 x + sum_j w_j (k_j . x) d_j.
-// S0 x is a matrix product for all the tokens up to the next fold, and the fold is another. That is three
-// multiply-adds for each element and token, and one write of the state in kRingLength tokens.
+// S0 x is a matrix product for all the block's tokens, and the fold is another. That is three multiply-adds
+// for each element and token, and one write of the state in a block.
+//
+// A fold of tentative tokens goes to a spare state, which lasts for the run, and is done again when they are
+// final. So a token's result is the same whether or not it was tentative.
 class RecurrentHead {
  public:
-  RecurrentHead(const RecurrenceShape& shape, float* memory)
-      : key_dim_(shape.key_dim),
-        key_stride_(round_up(key_dim_, kPanelWidth)),
-        width_(round_up(shape.value_dim, kPanelWidth)),
-        state_(memory),
-        deltas_(state_ + key_dim_ * width_),
-        alphas_(deltas_ + kRingLength * width_) {}
+  // In floats. One spare state serves one head; the rest serves any number.
+  static size_t spare_floats(const RecurrenceShape& shape) {
+    return shape.format.rollback > 0 ? (shape.state_bytes() + shape.value_ring_bytes()) / sizeof(float) : 0;
+  }
+  static size_t scratch_floats(const RecurrenceShape& shape) {
+    const int length = shape.format.ring_length;
+    return (length + shape.key_dim) * kPanelWidth + (length + 1) * shape.key_stride();
+  }
 
-  // Deltas and the vectors below are `width` long: value_dim, padded with zeros.
-  float* delta(int record) const { return deltas_ + record * width_; }
+  RecurrentHead(const SlotLayout& slot, int index, const RowRun& run, int block, float* spare, float* scratch)
+      : shape_(slot.shape),
+        slot_(slot),
+        index_(index),
+        run_(run),
+        block_(block),
+        length_(shape_.format.ring_length),
+        width_(shape_.value_stride()),
+        own_(slot.head(index)),
+        spare_{shape_, reinterpret_cast<std::byte*>(spare)},
+        scratch_(scratch),
+        deltas_(own_.deltas() + block % shape_.ring_records() * width_),
+        alphas_(own_.alphas() + block % shape_.ring_records()) {}
 
-  void clear() const { std::fill(state_, alphas_ + kRingLength, 0.0F); }
+  // Call this on a run's first block, before any record is written. It folds the blocks that were tentative.
+  HWY_NOINLINE void begin_run() const {
+    if (run_.sequence->starts_empty) return own_.clear();
+    for (int block = own_.folded(); block < block_; block += length_) {
+      const RecurrentHead earlier(slot_, index_, run_, block, reinterpret_cast<float*>(spare_.memory), scratch_);
+      earlier.fold({shape_, slot_.keys(index_ / shape_.group(), block)});
+    }
+  }
 
   void prefetch_through(int record) const {
     prefetch(deltas_, (record + 1) * width_);
     prefetch(alphas_);
   }
 
+  // Deltas and the vectors below are `width` long: value_dim, padded with zeros.
+  float* delta(int record) const { return deltas_ + record * width_; }
+
   // out[count][width] = S0 x for each of xs[count][key_stride].
   void project(const float* xs, int count, float* out) const {
-    for (int column = 0; column < width_; column += kPanelWidth) {
-      panel_product({xs, key_stride_}, count, strip(column), key_dim_,
-                    {out + column, static_cast<size_t>(width_)}, strip(column + kPanelWidth));
-    }
+    with_state_element(shape_.format.type, [&]<class T>() KRAIT_INLINE_LAMBDA {
+      for (int column = 0; column < width_; column += kPanelWidth) {
+        const StateStrip<T> state = strip<T>(block_, column);
+        panel_product({xs, static_cast<size_t>(shape_.key_stride())}, count, state.elements, state.rows,
+                      {out + column, static_cast<size_t>(width_)}, state.elements + state.rows * kPanelWidth);
+        for (int row = 0; *state.scale != 1 && row < count; ++row)
+          scale(out + row * width_ + column, *state.scale, kPanelWidth, out + row * width_ + column);
+      }
+    });
   }
 
-  // The weights of S0 and of each record in the state, once token `record` has decayed it.
+  // The weights of S0 and of each record in the state, once a token has decayed it.
   struct Weights {
     float initial;
-    float records[kRingLength];
+    float records[kMaxRingLength];
   };
 
-  Weights decay(int record, float alpha) const {
+  HWY_INLINE Weights decay(int record, float alpha) const {
     alphas_[record] = alpha;
-    Weights weights{.initial = 1};
-    for (int j = record; j >= 0; --j) {
-      weights.records[j] = weights.initial;
-      weights.initial *= alphas_[j];
-    }
-    return weights;
+    return weights_at(record);
   }
 
   // Turns S0 x into S x over the first `records`, given overlaps[j] = k_j . x.
@@ -167,56 +202,61 @@ class RecurrentHead {
     }
   }
 
-  // Moves a full ring into S0. The weights are those of its last record.
-  void fold(const Weights& weights, KeyRing::Folding ring) const {
-    HWY_ALIGN_MAX float weighted[kRingLength][kPanelWidth];
-    for (int column = 0; column < width_; column += kPanelWidth) {
-      for (int j = 0; j < kRingLength; ++j)
-        scale(delta(j) + column, weights.records[j], kPanelWidth, weighted[j]);
-      for (int k = 0; k < key_dim_ && ring.alpha != nullptr; ++k) {
-        float* row = strip(column) + k * kPanelWidth;
-        scale(row, ring.alpha[k], kPanelWidth, row);
+  // Moves the full block into the state.
+  HWY_NOINLINE void fold(const KeyBlock& keys) const {
+    float* weighted = scratch_;  // [length][kPanelWidth]
+    float* widened = weighted + length_ * kPanelWidth;
+    const KeyBlock::Folding folding = keys.folding(widened + shape_.key_dim * kPanelWidth);
+    const Weights weights = weights_at(length_ - 1);
+    const int end = block_ + length_;
+    with_state_element(shape_.format.type, [&]<class T>() KRAIT_INLINE_LAMBDA {
+      for (int column = 0; column < width_; column += kPanelWidth) {
+        for (int j = 0; j < length_; ++j)
+          scale(delta(j) + column, weights.records[j], kPanelWidth, weighted + j * kPanelWidth);
+        const StateStrip<T> before = strip<T>(block_, column);
+        const StateStrip<T> after = strip<T>(end, column);
+        float* sums = widened;
+        if constexpr (hwy::IsSame<T, float>()) sums = after.elements;
+        if (sums != static_cast<void*>(before.elements) || folding.alpha != nullptr)
+          before.read(sums, folding.alpha);
+        panel_product({folding.keys, 1, static_cast<size_t>(shape_.key_stride())}, shape_.key_dim, weighted,
+                      length_, {sums, kPanelWidth, weights.initial}, weighted);
+        after.write(sums, slot_.noise_site(index_, end), column);
       }
-      panel_product({ring.keys, 1, key_stride_}, key_dim_, &weighted[0][0], kRingLength,
-                    {strip(column), kPanelWidth, weights.initial}, &weighted[0][0]);
+    });
+    if (end <= run_.sequence->final_end()) own_.folded() = end;
+  }
+
+ private:
+  HWY_INLINE Weights weights_at(int record) const {
+    Weights weights;
+    weights.initial = 1;
+    for (int j = record; j >= 0; --j) {
+      weights.records[j] = weights.initial;
+      weights.initial *= alphas_[j];
     }
+    return weights;
   }
 
- private:
-  float* strip(int column) const { return state_ + column * key_dim_; }
-
-  int key_dim_;
-  size_t key_stride_;
-  int width_;
-  float* state_;   // S0 as panels, [width / kPanelWidth][key_dim][kPanelWidth]
-  float* deltas_;  // [kRingLength][width]
-  float* alphas_;  // [kRingLength]
-};
-
-// One sequence's slot: the convolution's window, and then for each key head its ring and its value heads.
-class RecurrentSlot {
- public:
-  RecurrentSlot(const RecurrenceShape& shape, std::byte* slots, const RowRun& run)
-      : shape_(shape),
-        window_(reinterpret_cast<float*>(slots + run.sequence->state_slot * shape.slot_bytes())) {}
-
-  float* window() const { return window_; }
-  KeyRing ring(int key_head) const { return {shape_, start_of(key_head)}; }
-  RecurrentHead head(int key_head, int member) const {
-    return {shape_, start_of(key_head) + shape_.key_head_floats() + member * shape_.value_head_floats()};
-  }
-
-  // Empties the ring that a run starts with.
-  void clear_ring(int key_head) const { std::fill_n(start_of(key_head), shape_.key_head_floats(), 0.0F); }
-
- private:
-  float* start_of(int key_head) const {
-    return window_ + shape_.convolution().window_floats() +
-           key_head * (shape_.key_head_floats() + shape_.group() * shape_.value_head_floats());
+  // Of the state that holds the tokens before `position`.
+  template <class T>
+  HWY_INLINE StateStrip<T> strip(int position, int column) const {
+    const HeadLayout& head = position <= run_.sequence->final_end() ? own_ : spare_;
+    return {head.strip<T>(column), head.scales() + column / kPanelWidth, shape_.key_dim};
   }
 
   const RecurrenceShape& shape_;
-  float* window_;
+  const SlotLayout& slot_;
+  int index_;  // among the value heads
+  const RowRun& run_;
+  int block_;
+  int length_;
+  int width_;
+  HeadLayout own_;
+  HeadLayout spare_;
+  float* scratch_;
+  float* deltas_;  // [length][width]
+  float* alphas_;  // [length]
 };
 
 }  // namespace krait::cpu::HWY_NAMESPACE

@@ -17,7 +17,7 @@ constexpr int kRowsAhead = 4;
 
 void convolve_channels(const ShortConvolutionOp& op, const RowRun& run, ChannelRange range) {
   const int channels = op.shape.channels;
-  auto* window = reinterpret_cast<float*>(op.slots + run.sequence->state_slot * op.shape.window_bytes());
+  auto* window = reinterpret_cast<float*>(op.slots[run.sequence->state_slot]);
   const CausalConvolution convolution(op.shape, op.convolution, op.input, run, window);
   convolution.prefetch_window(range);
   for (int token = 0; token < run.count; ++token) {

@@ -19,7 +19,8 @@ void linear(const LinearOp& op) {
              (op.scales != nullptr ? op.scales[i] : 1);
     };
     for (int i = 0; i < op.output.width; ++i) {
-      double y = op.weights.shape.gated ? silu(product(i)) * product(op.output.width + i) : product(i);
+      const int own = op.panels.empty() ? i : op.panels[i / kPanelWidth] * kPanelWidth + i % kPanelWidth;
+      double y = op.weights.shape.gated ? silu(product(i)) * product(op.output.width + i) : product(own);
       if (op.gated_by_output) y *= silu(op.output.row(row)[i]);
       if (op.squared_relu) y *= std::max(y, 0.0);
       op.output.row(row)[i] = static_cast<float>(op.accumulate ? op.output.row(row)[i] + y : y);

@@ -36,6 +36,15 @@ class ReferenceDevice final : public Device {
     return {shape, reinterpret_cast<const std::byte*>(weights.data())};
   }
 
+  void copy_bytes(std::span<const ByteCopy> copies) override {
+    for (const auto& [from, to, bytes] : copies) std::copy_n(from, bytes, to);
+  }
+  void read(const std::byte* from, std::span<std::byte> host) override {
+    std::copy_n(from, host.size(), host.begin());
+  }
+  void write(std::span<const std::byte> host, std::byte* to) override { std::ranges::copy(host, to); }
+  void int8_slot(const Int8SlotOp& /*op*/) override { throw Error("the reference keeps its states exact"); }
+
   void begin_step(const Step& step) override { step_ = step; }
 
   void embed(const Matrix& table, float scale, Rows output) override {
@@ -56,8 +65,37 @@ class ReferenceDevice final : public Device {
     });
   }
 
-  void copy(Rows input, Rows output) override {
-    for (int row = 0; row < input.count; ++row) std::copy_n(input.row(row), input.width, output.row(row));
+  void copy(Rows input, RmsNorm norm, Rows output) override {
+    for (int row = 0; row < input.count; ++row) {
+      std::ranges::copy(reference::normalized({input.row(row), input.row(row) + input.width}, norm),
+                        output.row(row));
+    }
+  }
+
+  void recall(Rows input, const DelayLine& line, Rows output) override {
+    for_each_token([&](const SequenceStep& sequence, int row, int position) {
+      for (int i = 0; i < line.width; ++i) {
+        if (position > sequence.first_position) {
+          output.row(row)[i] = input.row(row - 1)[i];
+        } else {
+          output.row(row)[i] = position > 0 ? line.at(sequence.state_slot, position - 1)[i] : 0;
+        }
+      }
+    });
+  }
+
+  void remember(Rows input, const DelayLine& line) override {
+    for_each_token([&](const SequenceStep& sequence, int row, int position) {
+      std::copy_n(input.row(row), line.width, line.at(sequence.state_slot, position));
+    });
+  }
+
+  void check_finite(Rows hidden, std::span<uint8_t> finite) override {
+    for_each_token([&](const SequenceStep& sequence, int row, int position) {
+      if (position + 1 != sequence.final_end()) return;
+      const auto is_finite = [](float value) { return std::isfinite(value); };
+      finite[&sequence - step_.sequences.data()] = std::ranges::all_of(std::span(hidden.row(row), hidden.width), is_finite);
+    });
   }
 
   void linears(std::span<const LinearOp> ops) override { std::ranges::for_each(ops, reference::linear); }
@@ -111,7 +149,7 @@ class ReferenceDevice final : public Device {
   void advance_slots(const Op& op, size_t slot_bytes,
                      void (*advance)(const Op&, float* slot, int row)) const {
     for_each_token([&](const SequenceStep& sequence, int row, int position) {
-      std::byte* slot = op.slots + sequence.state_slot * slot_bytes;
+      std::byte* slot = op.slots[sequence.state_slot];
       if (sequence.starts_empty && position == sequence.first_position)
         std::fill_n(slot, slot_bytes, std::byte{});
       advance(op, reinterpret_cast<float*>(slot), row);

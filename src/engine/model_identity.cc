@@ -1,0 +1,41 @@
+#include "engine/model_identity.h"
+
+#include <fmt/format.h>
+
+#include <ranges>
+#include <set>
+
+#include "base/digest.h"
+#include "checkpoint/safetensors.h"
+
+namespace krait {
+namespace {
+
+std::string identity_of(const ModelSource& source) {
+  std::set<std::filesystem::path> files;
+  for (const StoredTensor& tensor : std::views::values(read_safetensors(source.folder)))
+    files.insert(tensor.file->path());
+  for (const char* name :
+       {"config.json", "quantize_config.json", "quant_config.json", "hf_quant_config.json"}) {
+    if (std::filesystem::exists(source.folder / name)) files.insert(source.folder / name);
+  }
+  Digest digest;
+  for (const std::filesystem::path& path : files) digest.add(File(path));
+  if (source.kv_scales_file) digest.add(File(*source.kv_scales_file));
+
+  const auto& [compute, quantization, kv, scheme, state] = source.precision;
+  const auto& [type, ring_length, philox_rounds, rollback] = state;
+  using fmt::underlying;
+  return fmt::format("{} {:?} {} {} {} {} {} {} {} {}\n", digest.hex(), source.config_overrides, source.mtp,
+                     underlying(compute), underlying(quantization), kv ? underlying(*kv) : -1,
+                     underlying(type), ring_length, philox_rounds, rollback);
+}
+
+}  // namespace
+
+std::string model_identity(const RunnerOptions& options) {
+  return "cpu\n" + identity_of(options.model) +
+         (options.draft_model ? identity_of(*options.draft_model) : "");
+}
+
+}  // namespace krait

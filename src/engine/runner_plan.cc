@@ -1,0 +1,116 @@
+#include "engine/runner_plan.h"
+
+#include <algorithm>
+
+#include "backend/cpu/cpu_device.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/units.h"
+
+namespace krait {
+namespace {
+
+constexpr int kDefaultSlots = 64;
+constexpr int kDefaultStepTokens = 512;
+constexpr int kMaxStepTokens = 2048;  // longer steps only cost a CPU memory and cache misses
+constexpr size_t kMaxPages = (1 << 30) / kPageTokens;
+constexpr double kDefaultMemoryFraction = 0.9;
+// A cache fills whatever it is given, so by default it gets a share of what the weights leave free: the first,
+// or up to the second if one full context and a few snapshots need more.
+constexpr double kLeastPoolShare = 1.0 / 3;
+constexpr double kMostPoolShare = 0.75;
+constexpr int kLeastSnapshots = 4;
+
+MemoryShape shape_pages(const RunnerPlan& plan) {
+  const ModelFootprint& model = plan.footprint;
+  const bool has_kv = model.per_page > 0 || model.per_slot == 0;
+  const size_t page_bytes = has_kv ? std::max<size_t>(model.per_page, 1) : plan.snapshot_bytes;
+  return {.page_bytes = page_bytes,
+          .slot_bytes = model.per_slot,
+          .snapshot_pages = static_cast<int>(ceil_div(plan.snapshot_bytes, page_bytes)),
+          .has_kv = has_kv};
+}
+
+size_t wanted_pages(const RunnerOptions& options, const RunnerPlan& plan, int context, size_t free_bytes) {
+  const MemoryShape& memory = plan.limits.memory;
+  const size_t context_pages = memory.pages_for(std::min(context, 1 << 30));
+  const size_t unshared = context_pages * plan.limits.slots;
+  const bool has_token_limit = options.max_total_tokens && memory.has_kv;
+  const size_t most = has_token_limit ? ceil_div<uint64_t>(*options.max_total_tokens, kPageTokens) : kMaxPages;
+  if (!options.caches_prefixes) return std::min(most, unshared);
+  if (has_token_limit || options.mem_fraction) return most;
+  const auto share = [&](double part) { return static_cast<size_t>(part * static_cast<double>(free_bytes)) / memory.page_bytes; };
+  const size_t pages = std::clamp(context_pages + kLeastSnapshots * memory.snapshot_pages, share(kLeastPoolShare),
+                                  share(kMostPoolShare));
+  return std::max<size_t>(pages, options.context_length ? context_pages : memory.pages_for(1));
+}
+
+// Shares what the weights leave between slots and pages.
+void divide_memory(const RunnerOptions& options, RunnerPlan& plan) {
+  const ModelFootprint& model = plan.footprint;
+  RunnerLimits& limits = plan.limits;
+  MemoryShape& memory = limits.memory = shape_pages(plan);
+  const double fraction = options.mem_fraction.value_or(kDefaultMemoryFraction);
+  const auto budget = static_cast<size_t>(static_cast<double>(plan.available_bytes) * fraction);
+  const size_t fixed = model.weights + plan.working_bytes;
+  const size_t least_pages = ceil_div<size_t>(options.context_length.value_or(1), kPageTokens);
+  if (const size_t least = fixed + model.per_slot + least_pages * model.per_page; least > budget) {
+    const bool context_at_fault = fixed + model.per_slot + model.per_page <= budget;
+    const bool can_shrink = options.model.precision.quantization != Quantization::kInt4;
+    throw Error(
+        "not enough memory: one request needs {} ({} of weights), and {:.3g}% of the {} available is {}{}",
+        format_bytes(least), format_bytes(model.weights), fraction * 100, format_bytes(plan.available_bytes),
+        format_bytes(budget),
+        context_at_fault ? "; lower --context-length" : (can_shrink ? "; try --quantization int4" : ""));
+  }
+
+  const size_t spare = budget - fixed - least_pages * model.per_page;
+  const size_t state_share = options.max_running_requests ? spare : spare / (options.caches_prefixes ? 3 : 2);
+  limits.slots = static_cast<int>(std::clamp<size_t>(state_share / std::max<size_t>(model.per_slot, 1), 1,
+                                                     options.max_running_requests.value_or(kDefaultSlots)));
+  if (model.per_slot > 0) limits.slots = std::min(limits.slots, options.max_states.value_or(limits.slots));
+
+  const int context = options.context_length.value_or(plan.trained_context_length);
+  const size_t fitting_pages = (budget - fixed - limits.slots * model.per_slot) / memory.page_bytes;
+  memory.pages = static_cast<int>(
+      std::min({wanted_pages(options, plan, context, plan.available_bytes - fixed), fitting_pages, kMaxPages}));
+  limits.context_length = memory.has_kv ? std::min(context, memory.pages * kPageTokens) : context;
+}
+
+}  // namespace
+
+size_t logit_bytes(int width) { return sizeof(float) * Rows::row_stride(width) * kLogitRows; }
+
+Blueprints::Blueprints(const RunnerOptions& options, Blueprint::Weights weights) : target(options.model, weights) {
+  if (options.draft_model) draft.emplace(*options.draft_model, weights);
+}
+
+RunnerPlan plan_runner(const RunnerOptions& options, const Blueprints& models) {
+  const ModelSizes& sizes = models.target.model().sizes();
+  const int step_tokens = options.max_step_tokens.value_or(kDefaultStepTokens);
+  RunnerPlan plan{
+      .family = models.target.family(),
+      .threads = options.threads.value_or(default_thread_count()),
+      .limits = {.vocab_size = sizes.vocab,
+                 .max_step_tokens = step_tokens < 0 ? kMaxStepTokens : std::min(step_tokens, kMaxStepTokens),
+                 .rollback = options.model.precision.state.rollback},
+      .trained_context_length = sizes.context_length,
+      .footprint = models.target.footprint(),
+      .available_bytes = available_memory()};
+  ModelFootprint& total = plan.footprint;
+  if (models.draft) {
+    using Bytes = size_t ModelFootprint::*;
+    for (const Bytes part : {&ModelFootprint::weights, &ModelFootprint::per_page, &ModelFootprint::per_slot,
+                             &ModelFootprint::per_int8_slot, &ModelFootprint::per_row}) {
+      total.*part += models.draft->footprint().*part;
+    }
+  }
+  plan.snapshot_bytes = options.int8_snapshots ? total.per_int8_slot : total.per_slot;
+  // The device keeps a packed copy of a product's input, which at most doubles the activations.
+  plan.working_bytes = 2 * total.per_row * plan.limits.max_step_tokens + logit_bytes(sizes.vocab) +
+                       (options.int8_snapshots ? total.per_int8_slot : 0);
+  divide_memory(options, plan);
+  return plan;
+}
+
+}  // namespace krait

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/runner.h"
+#include "models/blueprint.h"
+
+namespace krait {
+
+inline constexpr int kLogitRows = 64;  // at a time: a row of logits can be a megabyte
+
+// Unset values are chosen from the model and the machine.
+struct RunnerOptions {
+  ModelSource model;
+  std::optional<ModelSource> draft_model;
+  std::optional<int> threads;
+  std::optional<int> context_length;
+  std::optional<int> max_running_requests;
+  std::optional<int> max_step_tokens;  // an upper bound; -1 sets none
+  std::optional<int64_t> max_total_tokens;
+  std::optional<double> mem_fraction;  // of the available memory, for weights, pages and slots together
+  std::optional<int> max_states;       // of a model that has them
+  bool caches_prefixes = false;
+  bool int8_snapshots = false;
+};
+
+struct RunnerPlan {
+  std::string family;
+  int threads = 0;
+  RunnerLimits limits;
+  int trained_context_length = 0;
+  ModelFootprint footprint;    // with the draft model's memory
+  size_t snapshot_bytes = 0;   // before they are rounded up to pages
+  size_t working_bytes = 0;    // activations and logits
+  size_t available_bytes = 0;  // on this machine, now
+
+  size_t pool_bytes() const { return limits.memory.page_bytes * limits.memory.pages; }
+  // With every slot and page in use.
+  size_t most_bytes() const {
+    return footprint.weights + working_bytes + footprint.per_slot * limits.slots + pool_bytes();
+  }
+};
+
+// The models of one runner.
+struct Blueprints {
+  Blueprints(const RunnerOptions& options, Blueprint::Weights weights);
+
+  Blueprint target;
+  std::optional<Blueprint> draft;
+};
+
+// Shares out the memory. Throws if even one request does not fit.
+RunnerPlan plan_runner(const RunnerOptions& options, const Blueprints& models);
+
+// Of kLogitRows rows.
+size_t logit_bytes(int width);
+
+}  // namespace krait
