@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "checkpoint/hub.h"
+#include "cli/model_options.h"
 #include "launch/text.h"
 
 namespace krait {
@@ -91,6 +92,7 @@ CheckRequest parse_check_request(Words words) {
       set_option(option, ++i < words.size() ? words[i] : "", request);
     }
   }
+  start_logging({});  // a download reports on standard error, and leaves the output to the report
   request.options.find_config = [fetch](const Command& command) { return find_config(command, fetch); };
   return request;
 }

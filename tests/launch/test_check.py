@@ -3,9 +3,11 @@
 import json
 import shlex
 import subprocess
+from contextlib import closing
 
 import pytest
 from support.launch import check, check_json, fixed_flags, ids, krait
+from support.mock_hub import NAME, MockHub
 
 ROUNDING = "--enable-mamba-cache-stochastic-rounding"
 NEEDS_FLOAT16 = "stochastic-rounding-for-the-mamba-ssm-cache-requires"
@@ -222,6 +224,14 @@ def test_finds_the_config_in_the_hub_cache(tmp_path):
     assert ids(result["errors"]) == ["lfm2-rejects-triton"]
 
 
+def test_fetches_the_config_and_prints_only_the_report(tmp_path):
+    with closing(MockHub()) as hub:
+        hub.publish({"config.json": json.dumps({"architectures": ["Lfm2ForCausalLM"]}).encode()})
+        words = shlex.split(f"--engine sglang --gpu h100 --fetch-config -- {NAME} --attention-backend triton")
+        result = check_json(*words, variables={"HF_HOME": str(tmp_path), "HF_ENDPOINT": hub.url})
+    assert ids(result["errors"]) == ["lfm2-rejects-triton"]
+
+
 def test_a_fix_for_an_unknown_model_also_suits_common_ones(tmp_path):
     fixed = check("--enable-linear-replayssm --mamba-radix-cache-strategy extra_buffer")
     assert check(fixed_flags(fixed), model=write_model(tmp_path, "Qwen3NextForCausalLM"))["ok"]
@@ -244,6 +254,13 @@ def test_one_command_for_several_targets_and_versions():
         *[["ambiguous-flag"]] * 2,
     ]
     assert fixed_flags(result).endswith("--cuda-graph-max-bs-decode 8 --mamba-backend flashinfer")
+
+
+def test_a_prefill_server_speculates_across_stages_only_in_later_releases():
+    result = check(
+        "--pp-size 2 --speculative-algorithm NEXTN --disaggregation-mode prefill", version="0.5.20,0.5.21"
+    )
+    assert [ids(each["errors"]) for each in result["results"]] == [["spec-pipeline-parallel"], []]
 
 
 def test_flags_that_the_newest_version_removed_get_their_successors():

@@ -19,6 +19,10 @@ constexpr std::string_view kDeclarations = "export declare typeset local readonl
 
 bool is_in(char letter, std::string_view letters) { return letters.find(letter) != std::string_view::npos; }
 
+bool may_assign(std::span<const Word> before) {
+  return before.empty() || (before.size() < 4 && lists(kDeclarations, before[0].text));
+}
+
 }  // namespace
 
 void ShellSource::fail(int line, std::string_view cause) const {
@@ -210,9 +214,8 @@ std::optional<SimpleCommand> ShellLexer::next() {
       command.ends_case = !after_and_or_ && take_if(";;");
       if (!after_and_or_ && !command.ends_case) take();
       break;
-    } else if (std::optional<Assignment> assignment;
-               (command.words.empty() || lists(kDeclarations, command.words[0].text)) &&
-               command.words.size() < 4 && (assignment = read_assignment())) {
+    } else if (std::optional<Assignment> assignment =
+                   may_assign(command.words) ? read_assignment() : std::nullopt) {
       command.assignments.push_back(std::move(*assignment));
     } else {
       std::ranges::move(read_word(true), std::back_inserter(command.words));

@@ -14,15 +14,16 @@ RuleFamily final_rules() {
        .fix = "Make --tp-size times --pp-size a multiple of --nnodes.",
        .says = "tp_size must be divisible by number of nodes"},
       {.id = "spec-pipeline-parallel",
-       .versions = until(k0_5_19),
+       .versions = until(k0_5_20),
        .when = above(kPp, 1) && given(kAlgorithm),
        .why = "Speculation does not work across pipeline stages.",
        .fix = "Drop either.",
        .says = "Pipeline parallelism is not compatible with"},
       {.id = "spec-pipeline-parallel",
-       .versions = since(k0_5_20),
+       .versions = since(k0_5_21),
        .when = above(kPp, 1) && given(kAlgorithm) &&
-               !(algorithm("EAGLE DSPARK DFLASH") && is(kDisaggregation, "prefill")) &&
+               !((algorithm("EAGLE DSPARK") || (in_versions(since(k1_0_1)) && algorithm("DFLASH"))) &&
+                 is(kDisaggregation, "prefill")) &&
                !(algorithm("EAGLE") && is_in_any_case(kPipelineSpecVariable, "1 true")),
        .why = "Across pipeline stages, speculation works only on a prefill server, and only for some "
               "algorithms.",

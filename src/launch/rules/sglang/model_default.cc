@@ -145,7 +145,8 @@ RuleFamily model_default_rules() {
                "attention"},
   };
   return {"model-defaults", "Defaults by model",
-          "Back ends that SGLang picks for a family of models, mostly on Blackwell. All need the model's "
+          "The limit on the context, and what SGLang picks for a family of models, mostly on Blackwell. All "
+          "need the model's "
           "config.json.",
           std::move(rules)};
 }
