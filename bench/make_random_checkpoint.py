@@ -88,6 +88,25 @@ def fill(name: str, parameter: torch.Tensor, zero_centered_norms: bool) -> None:
         parameter.copy_(torch.randn(parameter.shape).mul_(parameter.shape[-1] ** -0.5))
 
 
+def mtp_tensors(tensors: dict[str, torch.Tensor], width: int) -> dict[str, torch.Tensor]:
+    """A Qwen head for multi-token prediction, whose block is a copy of the first one with attention."""
+    head = {
+        name.replace("model.layers.3.", "mtp.layers.0."): tensor.clone()
+        for name, tensor in tensors.items()
+        if name.startswith("model.layers.3.")
+    }
+    shapes = {
+        "fc": (width, 2 * width),
+        "pre_fc_norm_embedding": (width,),
+        "pre_fc_norm_hidden": (width,),
+        "norm": (width,),
+    }
+    for name, shape in shapes.items():
+        head[f"mtp.{name}.weight"] = torch.empty(shape, dtype=torch.bfloat16)
+        fill(name, head[f"mtp.{name}.weight"], zero_centered_norms=True)
+    return head
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", choices=SHAPES)
@@ -105,7 +124,10 @@ def main() -> None:
     model.to_empty(device="cpu").tie_weights()
     for name, tensor in model.state_dict().items():
         fill(name, tensor, config.model_type.startswith("qwen3_5"))
-    model.save_pretrained(arguments.folder)
+    tensors = model.state_dict()
+    if config.model_type == "qwen3_5_text":
+        tensors |= mtp_tensors(tensors, config.hidden_size)
+    model.save_pretrained(arguments.folder, state_dict=tensors)
     transformers.AutoTokenizer.from_pretrained(arguments.tokenizer).save_pretrained(arguments.folder)
 
 

@@ -93,6 +93,7 @@ void print_dry_run(const ServeOptions& options) {
   fmt::print("Model: {}, from {}\n", plan.family, launch::printable(folder.string()));
   print_settings(options, plan);
   print_memory(plan);
+  if (!plan.shortage.empty()) fmt::print("\nThis machine cannot serve it: {}\n", plan.shortage);
 }
 
 }  // namespace krait

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "backend/cpu/cpu_device.h"
+#include "base/error.h"
 #include "base/units.h"
 
 namespace krait {
@@ -15,8 +16,10 @@ ModelRunner::ModelRunner(const RunnerOptions& options)
       plan_(plan_runner(options, models_)),
       device_(make_cpu_device(plan_.threads)),
       drafter_(models_.draft ? &models_.draft->model() : models_.target.model().mtp_head()) {
+  if (!plan_.shortage.empty()) throw Error("{}", plan_.shortage);
   const RunnerLimits& limits = plan_.limits;
-  const int hidden = std::max(models_.target.model().sizes().hidden, drafter_ != nullptr ? drafter_->sizes().hidden : 0);
+  const int hidden =
+      std::max(models_.target.model().sizes().hidden, drafter_ != nullptr ? drafter_->sizes().hidden : 0);
   hidden_.data = device_->allocate(logit_bytes(hidden));
   logits_.data = device_->allocate(logit_bytes(limits.vocab_size));
   if (drafter_ != nullptr) draft_vocabulary_.emplace(std::min(limits.vocab_size, drafter_->sizes().vocab));
@@ -31,7 +34,8 @@ ModelRunner::ModelRunner(const RunnerOptions& options)
     spdlog::warn("the model was made for {} tokens; expect poor answers past that",
                  plan_.trained_context_length);
   }
-  if (options.caches_prefixes && limits.memory.snapshot_pages >= limits.memory.pages + (limits.memory.has_kv ? 0 : 1)) {
+  if (options.caches_prefixes &&
+      limits.memory.snapshot_pages >= limits.memory.pages + (limits.memory.has_kv ? 0 : 1)) {
     spdlog::warn("no prefix can be kept in memory: a snapshot takes {}, and the budget is {}",
                  format_bytes(plan_.snapshot_bytes), format_bytes(plan_.pool_bytes()));
   }
@@ -70,7 +74,8 @@ void ModelRunner::run(const Step& step, std::span<const TokenQuery> queries,
   device_->check_finite(hidden, finite_);
 }
 
-void ModelRunner::draft(const Step& step, std::span<const TokenQuery> queries, std::span<TokenLogprob> answers) {
+void ModelRunner::draft(const Step& step, std::span<const TokenQuery> queries,
+                        std::span<TokenLogprob> answers) {
   // Two models of one vocabulary may pad it differently.
   draft_tokens_.assign(step.tokens.begin(), step.tokens.end());
   for (TokenId& token : draft_tokens_) token = std::min(token, drafter_->sizes().vocab - 1);
@@ -86,8 +91,9 @@ void ModelRunner::answer(const Model& model, Rows all_hidden, const DraftVocabul
                          std::span<const TokenQuery> queries, std::span<TokenLogprob> answers) {
   for (size_t first = 0; first < queries.size(); first += kLogitRows) {
     const int count = static_cast<int>(std::min<size_t>(kLogitRows, queries.size() - first));
-    LinearOp head = model.head(hidden_.rows(count, all_hidden.width),
-                               logits_.rows(count, vocabulary != nullptr ? vocabulary->size() : plan_.limits.vocab_size));
+    LinearOp head =
+        model.head(hidden_.rows(count, all_hidden.width),
+                   logits_.rows(count, vocabulary != nullptr ? vocabulary->size() : plan_.limits.vocab_size));
     if (vocabulary != nullptr) head.panels = vocabulary->panels();
     device_->gather(all_hidden, queries.subspan(first, count), head.input);
     device_->linear(head);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backend/cpu/cpu_device.h"
-#include "base/error.h"
 #include "base/machine.h"
 #include "base/units.h"
 
@@ -15,8 +14,8 @@ constexpr int kDefaultStepTokens = 512;
 constexpr int kMaxStepTokens = 2048;  // longer steps only cost a CPU memory and cache misses
 constexpr size_t kMaxPages = (1 << 30) / kPageTokens;
 constexpr double kDefaultMemoryFraction = 0.9;
-// A cache fills whatever it is given, so by default it gets a share of what the weights leave free: the first,
-// or up to the second if one full context and a few snapshots need more.
+// A cache fills whatever it is given, so by default it gets a share of what the weights leave free: the
+// first, or up to the second if one full context and a few snapshots need more.
 constexpr double kLeastPoolShare = 1.0 / 3;
 constexpr double kMostPoolShare = 0.75;
 constexpr int kLeastSnapshots = 4;
@@ -36,32 +35,36 @@ size_t wanted_pages(const RunnerOptions& options, const RunnerPlan& plan, int co
   const size_t context_pages = memory.pages_for(std::min(context, 1 << 30));
   const size_t unshared = context_pages * plan.limits.slots;
   const bool has_token_limit = options.max_total_tokens && memory.has_kv;
-  const size_t most = has_token_limit ? ceil_div<uint64_t>(*options.max_total_tokens, kPageTokens) : kMaxPages;
+  const size_t most =
+      has_token_limit ? ceil_div<uint64_t>(*options.max_total_tokens, kPageTokens) : kMaxPages;
   if (!options.caches_prefixes) return std::min(most, unshared);
   if (has_token_limit || options.mem_fraction) return most;
-  const auto share = [&](double part) { return static_cast<size_t>(part * static_cast<double>(free_bytes)) / memory.page_bytes; };
-  const size_t pages = std::clamp(context_pages + kLeastSnapshots * memory.snapshot_pages, share(kLeastPoolShare),
-                                  share(kMostPoolShare));
+  const auto share = [&](double part) {
+    return static_cast<size_t>(part * static_cast<double>(free_bytes)) / memory.page_bytes;
+  };
+  const size_t pages = std::clamp(context_pages + kLeastSnapshots * memory.snapshot_pages,
+                                  share(kLeastPoolShare), share(kMostPoolShare));
   return std::max<size_t>(pages, options.context_length ? context_pages : memory.pages_for(1));
 }
 
 // Shares what the weights leave between slots and pages.
-void divide_memory(const RunnerOptions& options, RunnerPlan& plan) {
+void divide_memory(const RunnerOptions& options, bool is_quantized, RunnerPlan& plan) {
   const ModelFootprint& model = plan.footprint;
   RunnerLimits& limits = plan.limits;
   MemoryShape& memory = limits.memory = shape_pages(plan);
   const double fraction = options.mem_fraction.value_or(kDefaultMemoryFraction);
-  const auto budget = static_cast<size_t>(static_cast<double>(plan.available_bytes) * fraction);
+  auto budget = static_cast<size_t>(static_cast<double>(plan.available_bytes) * fraction);
   const size_t fixed = model.weights + plan.working_bytes;
   const size_t least_pages = ceil_div<size_t>(options.context_length.value_or(1), kPageTokens);
   if (const size_t least = fixed + model.per_slot + least_pages * model.per_page; least > budget) {
     const bool context_at_fault = fixed + model.per_slot + model.per_page <= budget;
-    const bool can_shrink = options.model.precision.quantization != Quantization::kInt4;
-    throw Error(
+    const bool can_shrink = options.model.precision.quantization != Quantization::kInt4 && !is_quantized;
+    plan.shortage = fmt::format(
         "not enough memory: one request needs {} ({} of weights), and {:.3g}% of the {} available is {}{}",
         format_bytes(least), format_bytes(model.weights), fraction * 100, format_bytes(plan.available_bytes),
         format_bytes(budget),
         context_at_fault ? "; lower --context-length" : (can_shrink ? "; try --quantization int4" : ""));
+    budget = least;
   }
 
   const size_t spare = budget - fixed - least_pages * model.per_page;
@@ -73,7 +76,8 @@ void divide_memory(const RunnerOptions& options, RunnerPlan& plan) {
   const int context = options.context_length.value_or(plan.trained_context_length);
   const size_t fitting_pages = (budget - fixed - limits.slots * model.per_slot) / memory.page_bytes;
   memory.pages = static_cast<int>(
-      std::min({wanted_pages(options, plan, context, plan.available_bytes - fixed), fitting_pages, kMaxPages}));
+      std::min({wanted_pages(options, plan, context, std::max(plan.available_bytes, budget) - fixed),
+                fitting_pages, kMaxPages}));
   limits.context_length = memory.has_kv ? std::min(context, memory.pages * kPageTokens) : context;
 }
 
@@ -81,7 +85,8 @@ void divide_memory(const RunnerOptions& options, RunnerPlan& plan) {
 
 size_t logit_bytes(int width) { return sizeof(float) * Rows::row_stride(width) * kLogitRows; }
 
-Blueprints::Blueprints(const RunnerOptions& options, Blueprint::Weights weights) : target(options.model, weights) {
+Blueprints::Blueprints(const RunnerOptions& options, Blueprint::Weights weights)
+    : target(options.model, weights) {
   if (options.draft_model) draft.emplace(*options.draft_model, weights);
 }
 
@@ -109,7 +114,7 @@ RunnerPlan plan_runner(const RunnerOptions& options, const Blueprints& models) {
   // The device keeps a packed copy of a product's input, which at most doubles the activations.
   plan.working_bytes = 2 * total.per_row * plan.limits.max_step_tokens + logit_bytes(sizes.vocab) +
                        (options.int8_snapshots ? total.per_int8_slot : 0);
-  divide_memory(options, plan);
+  divide_memory(options, models.target.is_quantized(), plan);
   return plan;
 }
 

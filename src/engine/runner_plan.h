@@ -35,6 +35,7 @@ struct RunnerPlan {
   size_t snapshot_bytes = 0;   // before they are rounded up to pages
   size_t working_bytes = 0;    // activations and logits
   size_t available_bytes = 0;  // on this machine, now
+  std::string shortage;        // if not empty, why even one request does not fit; the plan is then for one
 
   size_t pool_bytes() const { return limits.memory.page_bytes * limits.memory.pages; }
   // With every slot and page in use.
@@ -51,7 +52,7 @@ struct Blueprints {
   std::optional<Blueprint> draft;
 };
 
-// Shares out the memory. Throws if even one request does not fit.
+// Shares out the memory.
 RunnerPlan plan_runner(const RunnerOptions& options, const Blueprints& models);
 
 // Of kLogitRows rows.

@@ -64,9 +64,11 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) {
   spec.has_tensor = [&](std::string_view name) { return stored_->has(name); };
   inventory_.state_format = source.precision.state;
   model_ = build(spec, inventory_);
-  if (source.mtp && (inventory_.mtp_tensor.empty() || (has_weights && !stored_->has(inventory_.mtp_tensor)))) {
+  if (source.mtp &&
+      (inventory_.mtp_tensor.empty() || (has_weights && !stored_->has(inventory_.mtp_tensor)))) {
     throw Error(
-        "{} has no head for multi-token prediction; --speculative-algorithm NGRAM works with every model, and "
+        "{} has no head for multi-token prediction; --speculative-algorithm NGRAM works with every model, "
+        "and "
         "STANDALONE with a smaller model of the same vocabulary",
         source.folder.string());
   }
@@ -79,6 +81,12 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) {
     if (source.config_overrides.empty()) stored_->check_all_are_used(inventory_);
   }
   for (WeightMatrix& matrix : inventory_.matrices) plan_packing(matrix, *stored_, source.precision);
+}
+
+bool Blueprint::is_quantized() const {
+  return std::ranges::any_of(inventory_.matrices, [](const WeightMatrix& matrix) {
+    return is_scaled(matrix.pieces[0].shape.format);
+  });
 }
 
 ModelFootprint Blueprint::footprint() const {
@@ -113,7 +121,8 @@ DeviceLimits Blueprint::measure_limits(Device& device) const {
   std::vector<Matrix> streamed;
   WeightFormat format{};
   for (const auto& [parts, role, packed, use, pieces] : inventory_.matrices) {
-    if (role != MatrixRole::kEmbedding && use > 0) streamed.insert(streamed.end(), pieces.begin(), pieces.end());
+    if (role != MatrixRole::kEmbedding && use > 0)
+      streamed.insert(streamed.end(), pieces.begin(), pieces.end());
     if (role == MatrixRole::kProjection) format = pieces[0].shape.format;
   }
   return device.measure_limits(streamed, format);

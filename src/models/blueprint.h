@@ -41,6 +41,7 @@ class Blueprint {
 
   const std::string& family() const { return family_; }
   const Model& model() const { return *model_; }
+  bool is_quantized() const;  // as stored
   ModelFootprint footprint() const;
   size_t streamed_bytes(int tokens) const;            // of the matrices, what a step of so many tokens reads
   DeviceLimits measure_limits(Device& device) const;  // on the loaded weights
@@ -49,7 +50,8 @@ class Blueprint {
 
   // Packs the weights onto the device. The model takes the start of each of `pages` and `slots`, and reserves
   // activations for `rows`. Reports the share done, from 0 to 1.
-  void load(Device& device, Strided pages, Strided slots, int rows, const std::function<void(double)>& progress);
+  void load(Device& device, Strided pages, Strided slots, int rows,
+            const std::function<void(double)>& progress);
 
  private:
   std::unique_ptr<StoredWeights> stored_;  // until load()

@@ -105,7 +105,7 @@ void run_crowd(int seed, CrowdCounts& counts) {
   if (dice.one_in(4)) cache.max_states_per_path = dice.between(1, 3);
   const std::filesystem::path folder = fmt::format("{}/krait-crowd-{}", testing::TempDir(), getpid());
   std::filesystem::remove_all(folder);
-  if (dice.one_in(8)) cache.disk = {folder, dice.between(1000, 50000)};
+  if (dice.one_in(6)) cache.disk = {folder, dice.between(1000, 200000)};
 
   FakeRunner runner(limits);
   const GenerationContext context = context_for(limits);
@@ -114,7 +114,12 @@ void run_crowd(int seed, CrowdCounts& counts) {
   std::vector<std::vector<TokenId>> earlier;
   for (int to_come = 12; to_come > 0 || !active.empty();) {
     if (to_come > 0 && (active.empty() || dice.one_in(4))) {
-      const Request request = random_request(dice, earlier);
+      Request request = random_request(dice, earlier);
+      // Short prompts that all start, and then outgrow the memory together.
+      if (seed % 8 == 0 && !request.logprobs) {
+        request.prompt.resize(std::min<size_t>(request.prompt.size(), 40));
+        request.sampling.max_new_tokens = 170;
+      }
       earlier.push_back(request.prompt);
       batcher.add(
           active.emplace_back(request, Generation(std::make_shared<const Request>(request), 7, context))

@@ -51,3 +51,9 @@ def test_a_dry_run_needs_no_weights_and_names_each_origin(tiny_model, tmp_path):
     ):
         assert re.search(line, done.stdout), done.stdout
     assert "hunter2" not in done.stdout + done.stderr
+
+
+def test_a_dry_run_sizes_a_model_that_does_not_fit(tiny_model):
+    done = krait("serve", tiny_model, "--mem-fraction-static", 1e-6, "--dry-run")
+    assert done.returncode == 0, done.stderr
+    assert re.search("Weights +[0-9.]+ [kM]B.*cannot serve it: not enough memory", done.stdout, re.DOTALL)
