@@ -6,14 +6,13 @@ Example:
 """
 
 import argparse
-import inspect
+import difflib
 import json
 import random
 import shlex
 import socket
 import statistics
 import subprocess
-import textwrap
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
@@ -29,6 +28,7 @@ class Server:
         self.url = f"http://127.0.0.1:{port}"
         self.tokens = 0  # generated, or for chats computed
         self.steps = 0
+        self.seconds = 0.0  # spent waiting for replies
 
     def send(self, path: str, body: Any = None) -> str:
         data = None if body is None else json.dumps(body).encode()
@@ -38,15 +38,20 @@ class Server:
 
     def generate(self, new_tokens: int, sampling: dict[str, Any], **prompts: Any) -> list[Any]:
         parameters = {"max_new_tokens": new_tokens, "temperature": 0, "sampling_seed": 1} | sampling
-        return list(json.loads(self.send("/generate", {**prompts, "sampling_params": parameters})))
+        start = time.perf_counter()
+        replies = self.send("/generate", {**prompts, "sampling_params": parameters})
+        self.seconds += time.perf_counter() - start
+        return list(json.loads(replies))
 
-    def ask(self, questions: list[str], new_tokens: int, start: str = "", **sampling: Any) -> None:
+    def ask(self, questions: list[str], new_tokens: int, start: str = "", **sampling: Any) -> list[str]:
         """In ChatML, which SmolLM2 and Qwen share. `start` begins each reply."""
         texts = [f"<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n{start}" for text in questions]
-        for reply in self.generate(new_tokens, sampling, text=texts):
+        replies = self.generate(new_tokens, sampling, text=texts)
+        for reply in replies:
             meta = reply["meta_info"]
             self.tokens += meta["completion_tokens"]
             self.steps += meta.get("spec_verify_ct", meta["completion_tokens"] - 1) + 1
+        return [reply["text"] for reply in replies]
 
 
 def random_ids(length: int, seed: int) -> list[int]:
@@ -71,13 +76,42 @@ def prefill(server: Server) -> None:
 
 def noise(server: Server) -> None:
     """Tokens drawn so hot that no guess is right, after a prompt that invites guesses."""
-    server.ask(["one two three " * 20], 256, temperature=5, ignore_eos=True)
+    server.ask(["one two three " * 5], 64, temperature=5, ignore_eos=True)
+
+
+INVENTORY = """\
+class Inventory:
+    def __init__(self):
+        self.items = {}
+
+    def add(self, name, price, count=1):
+        if price < 0:
+            raise ValueError("the price must not be negative")
+        entry = self.items.setdefault(name, {"price": price, "count": 0})
+        entry["count"] += count
+
+    def remove(self, name, count=1):
+        if name not in self.items or self.items[name]["count"] < count:
+            raise KeyError(f"not enough of {name} in stock")
+        self.items[name]["count"] -= count
+
+    def total_value(self):
+        return sum(entry["price"] * entry["count"] for entry in self.items.values())
+
+    def report(self):
+        lines = [f"{name}: {entry['count']}" for name, entry in sorted(self.items.items())]
+        return "; ".join(lines)
+"""
 
 
 def rewrite(server: Server) -> None:
-    source = inspect.getsource(textwrap.dedent) + "\n" + inspect.getsource(textwrap.shorten)
-    question = f"```python\n{source}```\nWrite this file again in full, with `text` renamed to `body`."
-    server.ask([question], 600, "```python\ndef dedent(body):\n")
+    """A model that falls into a loop is easy to guess, so the reply must be nearly the file."""
+    question = f"```python\n{INVENTORY}```\nWrite this file again in full, with `items` renamed to `stock`."
+    start = "class Inventory:\n    def __init__(self):\n        self.stock = {}"
+    (text,) = server.ask([question], 400, f"```python\n{start}", stop="```")
+    wanted = INVENTORY.replace("self.items", "self.stock")
+    if difflib.SequenceMatcher(None, start + text, wanted, autojunk=False).ratio() < 0.85:
+        raise SystemExit(f"the model did not rewrite the file:\n{text}")
 
 
 def code(server: Server) -> None:
@@ -144,13 +178,12 @@ def main() -> None:
         ]
         for name in arguments.workloads.split(","):
             times: list[list[float]] = [[] for _ in servers]
-            for _ in range(arguments.rounds):
-                for server, own in zip(servers, times, strict=True):
+            for index in range(arguments.rounds):
+                for server, own in list(zip(servers, times, strict=True))[:: -1 if index % 2 else 1]:
                     server.send("/flush_cache")
-                    server.tokens = server.steps = 0
-                    start = time.perf_counter()
+                    server.seconds = server.tokens = server.steps = 0
                     WORKLOADS[name](server)
-                    own.append(time.perf_counter() - start)
+                    own.append(server.seconds)
             for server, own, flags in zip(servers, times, arguments.flags, strict=True):
                 seconds = statistics.median(own)
                 ratio = statistics.median(first / each for first, each in zip(times[0], own, strict=True))

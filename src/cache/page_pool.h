@@ -9,7 +9,8 @@
 
 namespace krait {
 
-// Counts who holds each page. A page that only the tree holds can be had back by evicting, so nothing is locked.
+// Counts who holds each page. A page that only the tree holds can be had back by evicting, so nothing is
+// locked.
 class PagePool {
  public:
   enum Holder : uint8_t { kSequence, kTree };
@@ -19,6 +20,7 @@ class PagePool {
   int used() const { return numbers_.used(); }
   int free() const { return numbers_.available(); }
   int held_by_sequences() const { return held_by_sequences_; }
+  int ever_used() const { return static_cast<int>(holds_.size()); }  // the lowest numbers
   int obtainable() const { return size_ - held_by_sequences_; }
 
   bool is_held_by_sequence(int32_t page) const { return holds_[page][kSequence] > 0; }

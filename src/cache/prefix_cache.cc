@@ -11,6 +11,7 @@ using enum SnapshotRole;
 using Node = RadixTree::Node;
 
 constexpr int kLandmarkSlack = 4;  // tokens
+constexpr int kSnapshotsAhead = 3;
 
 PrefixCache::PrefixCache(const MemoryShape& shape, SequenceMemory& memory, const CacheOptions& options)
     : shape_(shape), memory_(memory), options_(options), pages_(shape.pages), tree_(shape, pages_) {
@@ -107,6 +108,14 @@ void PrefixCache::release(std::vector<int32_t>& pages) {
 void PrefixCache::flush() {
   tree_.clear();
   if (disk_) disk_->flush();
+}
+
+bool PrefixCache::commit_ahead() {
+  committed_pages_ = std::max(committed_pages_, pages_.ever_used());
+  const int wanted = std::min(shape_.pages, pages_.ever_used() + kSnapshotsAhead * shape_.snapshot_pages);
+  if (!options_.enabled || committed_pages_ >= wanted) return false;
+  memory_.copy_page(0, committed_pages_++);
+  return true;
 }
 
 // Returns whether there was anything to evict.

@@ -33,8 +33,8 @@ struct CacheHit {
   std::vector<int32_t> pages;  // of those
 };
 
-// Owns all pages. It lends them to sequences, keeps what those have computed in the ones that are left, and takes
-// them back as they are needed.
+// Owns all pages. It lends them to sequences, keeps what those have computed in the ones that are left, and
+// takes them back as they are needed.
 class PrefixCache {
  public:
   PrefixCache(const MemoryShape& shape, SequenceMemory& memory, const CacheOptions& options);
@@ -51,10 +51,11 @@ class PrefixCache {
   // Of the obtainable pages, those that a sequence of this length would take by starting from the hit.
   int pages_to_start(const CacheHit& hit, int length) const;
 
-  // Starts a sequence: fills its slot, and `pages` for all of the prefix. Returns the tokens that they hold, which
-  // the disk may make more than the hit's. The landmarks are the places that are still expected to be resumed.
-  int start(const Prefix& prefix, int most, const CacheHit& hit, std::span<const Landmark> landmarks, int slot,
-            std::vector<int32_t>& pages);
+  // Starts a sequence: fills its slot, and `pages` for all of the prefix. Returns the tokens that they hold,
+  // which the disk may make more than the hit's. The landmarks are the places that are still expected to be
+  // resumed.
+  int start(const Prefix& prefix, int most, const CacheHit& hit, std::span<const Landmark> landmarks,
+            int slot, std::vector<int32_t>& pages);
 
   // Lengthens a sequence's pages. That many must be obtainable.
   void grow(std::vector<int32_t>& pages, int positions);
@@ -67,6 +68,11 @@ class PrefixCache {
   void release(std::vector<int32_t>& pages);
 
   void flush();
+
+  // For idle moments. Memory is slow to touch for the first time, most of all in a virtual machine, so this
+  // commits one more page of the few snapshots that the next request will leave. Returns false once they are
+  // ready.
+  bool commit_ahead();
 
  private:
   bool has_state() const { return shape_.snapshot_pages > 0; }
@@ -84,6 +90,7 @@ class PrefixCache {
   std::unique_ptr<DiskTier> disk_;
   int running_ = 0;
   int64_t now_ = 0;  // sequences that have started
+  int committed_pages_ = 1;
   CacheStats counts_;
 };
 

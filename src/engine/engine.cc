@@ -19,7 +19,8 @@ Engine::Engine(Runner& runner, Tokenizer tokenizer, EngineOptions options)
     : context_(make_context(runner.limits(), std::move(tokenizer), std::move(options.eos_tokens))),
       takes_snapshots_(options.cache.enabled && runner.limits().memory.snapshot_pages > 0),
       capacity_(static_cast<size_t>(options.max_queued) + runner.limits().slots),
-      batcher_(runner, options.cache, make_drafter(options.speculation.algorithm, runner), options.speculation.adaptive),
+      batcher_(runner, options.cache, make_drafter(options.speculation.algorithm, runner),
+               options.speculation.adaptive),
       seeds_(options.seed.value_or(std::random_device()())),
       thread_(&Engine::run, this) {}
 
@@ -86,7 +87,14 @@ void Engine::run() {
 
 bool Engine::wait_for_work() {
   std::unique_lock lock(mutex_);
-  woken_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !entries_.empty() || !flushes_.empty(); });
+  const auto has_work = [&] {
+    return stopping_ || !arrivals_.empty() || !entries_.empty() || !flushes_.empty();
+  };
+  for (bool has_chores = true; has_chores && !has_work(); lock.lock()) {
+    lock.unlock();
+    has_chores = batcher_.cache().commit_ahead();
+  }
+  woken_.wait(lock, has_work);
   for (Entry& entry : arrivals_) batcher_.add(entry.generation);
   entries_.splice(entries_.end(), arrivals_);
   return !stopping_;
