@@ -1,7 +1,7 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
-#include <vector>
 
 // What adaptive speculation knows: how often drafts are right, and what they cost.
 namespace krait {
@@ -38,7 +38,7 @@ class StepCosts {
  public:
   explicit StepCosts(int sequences);
 
-  double per_row() const { return per_row_.value; }    // of verifying one more token
+  double per_row() const { return std::max(per_row_.value, least_row_cost_); }  // of verifying one more token
   double per_pass() const { return per_pass_.value; }  // of drafting one more token for every sequence
 
   // Each kind of step is run now and then whatever it costs, to keep its measure fresh.
@@ -52,9 +52,11 @@ class StepCosts {
     double value = 0;
     int samples = 0;
 
-    void add(double sample);
+    // A sample counts for at most three times the mean, or `floor` if that is more.
+    void add(double sample, double floor);
   };
 
+  double least_row_cost_;  // noise can make a row seem free
   Mean plain_seconds_;
   Mean per_row_;
   Mean per_pass_;

@@ -27,7 +27,8 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // Adds one token to each proposal for which it has a guess. All have as many so far.
+  // Adds one token to each proposal for which it has a guess. All have as many so far, and the drafter has
+  // caught up with all but the last two tokens of their sequences.
   virtual void extend(std::span<Proposal* const> proposals) = 0;
 
   // Whether extend() takes no time to speak of.

@@ -6,16 +6,11 @@ namespace krait {
 
 void ModelDrafter::extend(std::span<Proposal* const> proposals) {
   const int depth = static_cast<int>(proposals.front()->tokens.size());
-  // When every draft was right, the model is two tokens behind, and the step has rows for that.
-  for (const Proposal* proposal : depth == 0 ? proposals : proposals.first(0)) {
-    const Sequence& sequence = *proposal->sequence;
-    confirm_guesses(sequence, sequence.length() - 1);
-    if (sequence.length() - fed_[sequence].length > 2) catch_up(sequence, sequence.length() - 1);
-  }
   for (const Proposal* proposal : proposals) {
     const Sequence& sequence = *proposal->sequence;
     Fed& fed = fed_[sequence];
     if (depth == 0) {
+      confirm_guesses(sequence, sequence.length() - 1);
       add_run(sequence, fed.length, sequence.tokens.subspan(fed.length), 0);
       fed.length = sequence.length();
       fed.guesses.clear();
