@@ -10,6 +10,7 @@ dependencies:
   - pip
   - pytest=9
   - openai=2.29
+  - anthropic=1.4
   - clang-tools=22
   - clang-22
   - ruff=0.16

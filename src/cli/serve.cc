@@ -23,6 +23,25 @@ void announce(const ServeOptions& options, int port) {
   spdlog::info("Serving on http://{}:{}", is_ipv6 ? fmt::format("[{}]", options.host) : options.host, port);
 }
 
+ReplyFormat choose_reply_format(const ServeOptions& options, const std::filesystem::path& text_folder) {
+  std::string source;
+  const ChatTemplateSources sources =
+      read_chat_template_files(text_folder, options.chat_template.value_or("")).sources;
+  for (const auto& each : {sources.ordinary, sources.tool_use}) source += each ? each->text : "";
+  ReplyFormat format = ReplyFormat::of_template(source);
+  const auto lacks = [](std::string_view flag, const std::string& name) {
+    spdlog::warn("{}: Krait has no parser named {:?}, and chooses by the chat template", flag, name);
+  };
+  if (!format.choose_reasoning(options.reasoning_parser))
+    lacks("--reasoning-parser", options.reasoning_parser);
+  if (!format.choose_calls(options.tool_call_parser)) lacks("--tool-call-parser", options.tool_call_parser);
+  spdlog::info("Reasoning is {}; tool calls are {}{}",
+               format.thinking == Thinking::kNever ? "not parsed" : "parsed",
+               format.calls == nullptr ? "not parsed" : "parsed as ",
+               format.calls == nullptr ? "" : format.calls->name());
+  return format;
+}
+
 // Whatever can fail quickly comes before the weights.
 void run_server(const ServeOptions& options) {
   StopSignals signals;
@@ -37,6 +56,7 @@ void run_server(const ServeOptions& options) {
       .model_path = options.model_path,
       .tokenizer_path = options.tokenizer_path.value_or(options.model_path),
       .chat_template = ChatTemplate::from_folder(text_folder, options.chat_template.value_or("")),
+      .keeps_billing_header = options.keep_billing_header,
       .default_sampling = config.sampling,
       .incremental_streaming_output = options.incremental_streaming_output,
       .host = options.host,
@@ -51,14 +71,17 @@ void run_server(const ServeOptions& options) {
                  .seed = options.random_seed,
                  .cache = cache_options(options, chosen),
                  .speculation = options.speculation});
+  service_options.reply_format = choose_reply_format(options, text_folder);
   Service service(engine, std::move(service_options));
   Router router(service);
   announce(options, server.port());
-  signals.run([&] { server.serve(router); },
-              [&] {
-                service.stopping = true;
-                server.stop();
-              });
+  const std::jthread status_line = start_status_line(engine);
+  const auto drain = [&] { return service.activity.drain(); };
+  const auto stop = [&] {
+    service.stopping = true;
+    server.stop();
+  };
+  signals.run([&] { server.serve(router); }, {drain, stop});
 }
 
 }  // namespace
@@ -66,7 +89,8 @@ void run_server(const ServeOptions& options) {
 int serve_command(Words words) {
   if (asks_for_help(words)) {
     fmt::print("Usage: krait serve --model-path MODEL [FLAGS]\n\n");
-    fmt::print("Serves a model with OpenAI's and SGLang's HTTP APIs.\n\n{}", describe_serve_flags());
+    fmt::print("Serves a model with OpenAI's, Anthropic's and SGLang's HTTP APIs.\n\n{}",
+               describe_serve_flags());
     return 0;
   }
   const ServeOptions options = parse_serve_options(words);

@@ -115,7 +115,10 @@ void Engine::flush_if_asked() {
 void Engine::retire_and_deliver() {
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
-    if (!entry->generation.output().finished() && !entry->channel->is_abandoned()) continue;
+    Output& output = entry->generation.output();
+    if (!output.finished() && entry->channel->is_aborted(entry->index))
+      output.finish.reason = Finish::Reason::kAborted;
+    if (!output.finished() && !entry->channel->is_abandoned()) continue;
     batcher_.remove(entry->generation);
     retired_.splice(retired_.end(), entries_, entry);
   }
@@ -128,7 +131,8 @@ void Engine::retire_and_deliver() {
     stats_.cache = batcher_.cache().stats();
     stats_.speculation = batcher_.speculation();
     for (Entry& entry : retired_) {
-      stats_.cancelled += entry.generation.output().finished() ? 0 : 1;
+      const Output& output = entry.generation.output();
+      stats_.cancelled += output.finished() && !output.aborted() ? 0 : 1;
       stats_.preemptions += entry.generation.preemptions;
     }
   }

@@ -21,17 +21,20 @@ enum class Delivery : uint8_t {
 // Carries a job's outputs from the engine's thread to the reader's.
 class Channel {
  public:
-  Channel(size_t outputs, Delivery delivery) : delivery_(delivery), unread_(outputs), unfinished_(outputs) {}
+  Channel(size_t outputs, Delivery delivery)
+      : delivery_(delivery), aborted_(outputs), unread_(outputs), unfinished_(outputs) {}
 
   // The engine's side. Takes the contents of `news` if they are due.
   void offer(size_t index, Output& news);
   bool is_abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
+  bool is_aborted(size_t index) const { return aborted_[index].load(std::memory_order_relaxed); }
 
  private:
   friend class Job;
 
   const Delivery delivery_;
   std::atomic<bool> abandoned_ = false;
+  std::vector<std::atomic<bool>> aborted_;
   std::mutex mutex_;
   std::condition_variable woken_;
   std::vector<Output> unread_;
@@ -48,6 +51,9 @@ class Job {
 
   // Brings `outputs` up to date, after sleeping until there is news or `patience` has passed.
   void wait(Clock::duration patience);
+
+  // Ends one output after the step in progress, with what it has by then. Any thread may call this.
+  void abort(size_t index) const { channel_->aborted_[index] = true; }
 
   // Each request's choices, in order.
   std::span<const Output> outputs() const { return outputs_; }

@@ -22,7 +22,7 @@ struct OutputToken {
 };
 
 struct Finish {
-  enum class Reason : uint8_t { kRunning, kStopToken, kStopString, kLength, kFailure };
+  enum class Reason : uint8_t { kRunning, kStopToken, kStopString, kLength, kAborted, kFailure };
 
   Reason reason = Reason::kRunning;
   std::string detail;  // the stop string, or the cause of the failure
@@ -49,6 +49,7 @@ struct Output {
 
   bool finished() const { return finish.reason != Finish::Reason::kRunning; }
   bool failed() const { return finish.reason == Finish::Reason::kFailure; }
+  bool aborted() const { return finish.reason == Finish::Reason::kAborted; }
   bool succeeded() const { return finished() && !failed(); }
   bool has_news() const { return finished() || !tokens.empty(); }
 

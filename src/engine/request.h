@@ -47,6 +47,7 @@ struct SamplingParams {
   bool ignore_eos = false;
   bool keep_stop_text = false;
   bool skip_special_tokens = true;
+  std::vector<TokenId> shown_tokens;  // special tokens that are not skipped, since a parser needs them
 };
 
 struct LogprobParams {

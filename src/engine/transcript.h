@@ -21,6 +21,7 @@ class Transcript {
   Finish push(TokenId token, Finish::Reason ending, std::string& text);
 
  private:
+  bool is_hidden(TokenId token) const;
   bool is_hidden_stop(TokenId token) const;
 
   const SamplingParams& sampling_;

@@ -150,6 +150,9 @@ class Reviewer : FlagReader {
     options.random_seed = integer("--random-seed", -kMaxInt64, kMaxInt64);
     options.model_sampling_defaults = text("--sampling-defaults") != "openai";
     options.incremental_streaming_output = has("--incremental-streaming-output");
+    options.reasoning_parser = text("--reasoning-parser").value_or(options.reasoning_parser);
+    options.tool_call_parser = text("--tool-call-parser").value_or(options.tool_call_parser);
+    options.keep_billing_header = has("--keep-billing-header");
     options.dry_run = has("--dry-run");
 
     options.log_level = lower_case(text("--log-level").value_or(options.log_level));

@@ -62,6 +62,9 @@ struct ServeOptions {
   std::optional<uint64_t> random_seed;
   bool model_sampling_defaults = true;  // from generation_config.json, rather than OpenAI's
   bool incremental_streaming_output = false;
+  std::string reasoning_parser = "auto";
+  std::string tool_call_parser = "auto";
+  bool keep_billing_header = false;
   std::string log_level = "info";  // debug, info, warning, error or critical
   bool dry_run = false;
 

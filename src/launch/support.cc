@@ -15,7 +15,9 @@ constexpr Flag kOwnFlags[] = {
     {.name = "--disk-cache-size", .type = ValueType::kFloat},
     {.name = "--threads", .type = ValueType::kInt},
     {.name = "--quantization", .choices = "int8 int4"},
-    {.name = "--reasoning-parser", .choices = "nano_v3"},
+    {.name = "--reasoning-parser", .choices = "nano_v3 none"},
+    {.name = "--tool-call-parser", .choices = "granite nemotron_json none"},
+    {.name = "--keep-billing-header", .arity = Arity::kNone},
 };
 
 constexpr SupportRow kRows[] = {
@@ -61,6 +63,11 @@ constexpr SupportRow kRows[] = {
     {"--api-key", kHonoured, "the key that clients must send"},
     {"--served-model-name", kHonoured, "the model's name in the API"},
     {"--chat-template", kHonoured, "a Jinja file that replaces the model's chat template"},
+    {"--reasoning-parser", kHonoured, "how reasoning is marked, or none; by default as the template shows"},
+    {"--tool-call-parser", kHonoured,
+     "how tool calls are written, or none; by default as the template shows"},
+    {"--keep-billing-header", kHonoured,
+     "show the model Claude Code's billing line, which defeats the cache"},
     {"--sampling-defaults", kHonoured, "model (from generation_config.json) or openai"},
     {"--random-seed", kHonoured, "the seed for requests that bring none"},
     {"--incremental-streaming-output", kHonoured, "/generate streams only new text, not all so far"},
@@ -112,8 +119,6 @@ constexpr SupportRow kRows[] = {
      "--dwdp-size",
      kDiffers, "Krait serves the whole model on one device", "1"},
     {"--device", kDiffers, "Krait runs on the CPU", "cpu"},
-    {"--reasoning-parser", kDiffers, "Krait does not separate reasoning: it stays in the reply's text"},
-    {"--tool-call-parser", kDiffers, "Krait does not parse tool calls: they stay in the reply's text"},
     {"--enable-hierarchical-cache --enable-lmcache --enable-flexkv", kDiffers,
      "Krait's second tier is --disk-cache-dir"},
 

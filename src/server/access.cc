@@ -19,15 +19,21 @@ bool is_ipv4(std::string_view name) {
   return name.find_first_not_of("0123456789.") == std::string_view::npos;
 }
 
+bool is_key(std::string_view given, std::string_view key) {
+  if (given.empty() || given.size() != key.size()) return false;
+  int difference = 0;
+  for (size_t i = 0; i < key.size(); ++i) difference |= given[i] ^ key[i];
+  return difference == 0;
+}
+
 }  // namespace
 
 bool bears_key(const HttpRequest& request, std::string_view key) {
   constexpr std::string_view kScheme = "bearer ";
   const std::string header = request.header("Authorization");
-  if (!lower_case(header).starts_with(kScheme) || header.size() != kScheme.size() + key.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < key.size(); ++i) difference |= header[kScheme.size() + i] ^ key[i];
-  return difference == 0;
+  const bool is_bearer = lower_case(header).starts_with(kScheme);
+  return (is_bearer && is_key(header.substr(kScheme.size()), key)) ||
+         is_key(request.header("x-api-key"), key);
 }
 
 // A browser sends no Origin when it follows a link or loads an image, but it does send Sec-Fetch-Site.

@@ -6,7 +6,7 @@
 
 namespace krait {
 
-// As a bearer token. The time taken does not depend on how much of a wrong key is right.
+// As a bearer token or in x-api-key. The time taken does not depend on how much of a wrong key is right.
 bool bears_key(const HttpRequest& request, std::string_view key);
 
 // A browser has sent it on behalf of a page that this server did not serve.

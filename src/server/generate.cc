@@ -2,14 +2,12 @@
 
 #include "server/reply.h"
 #include "server/request_fields.h"
-#include "server/responses.h"
 #include "server/routes.h"
 
 namespace krait {
 namespace {
 
 constexpr int kDefaultMaxNewTokens = 128;
-constexpr size_t kMaxIdBytes = 256;
 
 // What a reply needs to know of the request behind one output.
 struct Asked {
@@ -28,6 +26,8 @@ class GenerateReply final : public Reply {
         is_list_(batched || asked.size() > 1),
         spells_tokens_(body["return_text_in_logprobs"].value_or(false)),
         asked_(std::move(asked)) {}
+
+  std::string id(size_t index) const override { return asked_[index].id; }
 
   Json whole(std::span<const Output> outputs) override {
     Json::array_t results;
@@ -76,6 +76,7 @@ class GenerateReply final : public Reply {
   }
 
   static Json finish_reason(const Output& output) {
+    if (output.aborted()) return {{"type", "abort"}, {"message", "Aborted"}};
     const Json matched = matched_stop(output);
     if (matched.is_null()) return {{"type", "length"}, {"length", output.tokens.size()}};
     return {{"type", "stop"}, {"matched", matched}};
@@ -153,8 +154,7 @@ std::optional<LogprobParams> read_logprobs(const BatchItem& item) {
 }
 
 Asked describe(const Request& request, const Field& id) {
-  Asked asked{.id = id ? id.as<std::string>() : new_request_id(), .prompt_length = request.prompt.size()};
-  if (asked.id.size() > kMaxIdBytes) id.reject(fmt::format("at most {} bytes long", kMaxIdBytes));
+  Asked asked{.id = read_request_id(id), .prompt_length = request.prompt.size()};
   if (!request.logprobs) return asked;
   asked.logprobs = true;
   asked.top = request.logprobs->top > 0;

@@ -85,25 +85,26 @@ void send(HttpResponse from, httplib::Response& to) {
       });
 }
 
-HttpResponse refuse(HttpHandler& handler, int status) {
+HttpResponse refuse(HttpHandler& handler, const httplib::Request& request, int status) {
   if (status == 413) {
-    return handler.refuse(status,
+    return handler.refuse(view(request), status,
                           fmt::format("the body is larger than the limit of {} bytes", kMaxBodyBytes));
   }
-  return handler.refuse(status,
+  return handler.refuse(view(request), status,
                         fmt::format("the HTTP request is faulty: {}", httplib::status_message(status)));
 }
 
 // The library's own reader would take a body without a JSON content type for a form, as curl sends it.
 HttpResponse read_and_handle(HttpHandler& handler, const httplib::Request& request,
                              const httplib::ContentReader& read, const int& read_status) {
-  if (request.is_multipart_form_data()) return handler.refuse(415, "the body must be JSON, not a form");
+  if (request.is_multipart_form_data())
+    return handler.refuse(view(request), 415, "the body must be JSON, not a form");
   std::string body;
   const bool whole = read([&](const char* data, size_t size) {
     body.append(data, size);
     return body.size() <= kMaxBodyBytes;
   });
-  if (!whole) return refuse(handler, body.size() > kMaxBodyBytes ? 413 : std::max(read_status, 400));
+  if (!whole) return refuse(handler, request, body.size() > kMaxBodyBytes ? 413 : std::max(read_status, 400));
   return handler.handle(view(request, body));
 }
 
@@ -161,8 +162,8 @@ void HttpServer::serve(HttpHandler& handler) {
     send(read_and_handle(handler, request, read, response.status), response);
   };
   server.Get(".*", without_body).Post(".*", without_body).Post(".*", with_body).Put(".*", with_body);
-  server.set_error_handler([&](const Request& /*request*/, Response& response) {
-    if (response.body.empty()) send(refuse(handler, response.status), response);
+  server.set_error_handler([&](const Request& request, Response& response) {
+    if (response.body.empty()) send(refuse(handler, request, response.status), response);
   });
   if (!server.listen_after_bind()) throw Error("cannot accept connections on port {}", port());
 }

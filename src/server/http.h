@@ -43,7 +43,7 @@ class HttpHandler {
   virtual HttpResponse handle(const HttpRequest& request) = 0;
 
   // The response to a fault in HTTP itself.
-  virtual HttpResponse refuse(int status, std::string_view cause) = 0;
+  virtual HttpResponse refuse(const HttpRequest& request, int status, std::string_view cause) = 0;
 };
 
 // HTTP/1.1 with a thread for each connection.

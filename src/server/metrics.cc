@@ -105,6 +105,7 @@ Metrics::~Metrics() = default;
 
 void Metrics::observe(std::span<const Output> outputs, Clock::time_point submitted) {
   for (const Output& output : outputs) {
+    if (output.aborted()) continue;
     state_->finished.Increment();
     state_->first_token.Observe(seconds(output.first_token_time - submitted));
     state_->whole.Observe(seconds(Clock::now() - submitted));

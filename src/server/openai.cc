@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "server/responses.h"
+#include "server/request_fields.h"
 #include "text/tokenizer/unicode.h"
 
 namespace krait {
@@ -23,7 +23,7 @@ OpenAiReply::OpenAiReply(const Names& names, const Service& service, const Field
                          std::span<const Request> requests)
     : names_(names),
       service_(service),
-      id_(std::string(names.id_prefix) + new_request_id()),
+      id_(read_request_id(body["rid"], names.id_prefix)),
       created_(std::time(nullptr)),
       choices_(requests.front().sampling.choices),
       ends_with_usage_(body["stream_options"]["include_usage"].value_or(false)),
@@ -42,10 +42,12 @@ Json OpenAiReply::whole(std::span<const Output> outputs) {
 }
 
 void OpenAiReply::end_stream(std::span<const Output> outputs, Events& events) {
-  if (!ends_with_usage_) return;
-  Json chunk = envelope(names_.chunk_object, Json::array());
-  chunk["usage"] = total_usage(outputs);
-  events.add(chunk);
+  if (ends_with_usage_) {
+    Json chunk = envelope(names_.chunk_object, Json::array());
+    chunk["usage"] = total_usage(outputs);
+    events.add(chunk);
+  }
+  Reply::end_stream(outputs, events);
 }
 
 Json OpenAiReply::choice(const Piece& piece, const char* key, Json content, Json logprobs, bool finishes) {
@@ -56,6 +58,7 @@ Json OpenAiReply::choice(const Piece& piece, const char* key, Json content, Json
   if (!finishes) return choice;
   choice["matched_stop"] = matched_stop(piece.output);
   choice["finish_reason"] = choice["matched_stop"].is_null() ? "length" : "stop";
+  if (piece.output.aborted()) choice["finish_reason"] = "abort";
   return choice;
 }
 

@@ -24,6 +24,7 @@ class OpenAiReply : public Reply {
   OpenAiReply(const Names& names, const Service& service, const Field& body,
               std::span<const Request> requests);
 
+  std::string id(size_t /*index*/) const final { return id_; }
   Json whole(std::span<const Output> outputs) final;
   void end_stream(std::span<const Output> outputs, Events& events) final;
 

@@ -3,13 +3,13 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
-#include "server/responses.h"
-
 namespace krait {
 namespace {
 
 // How soon a waiting request notices that its client has gone or the server is stopping.
 constexpr auto kPatience = std::chrono::milliseconds(100);
+constexpr auto kLongestSilence = std::chrono::seconds(2);
+constexpr std::string_view kDone = "data: [DONE]\n\n";
 constexpr size_t kFlushBytes = size_t{64} << 10;
 
 HttpError client_gone() { return {499, "the client has closed the connection"}; }
@@ -22,29 +22,49 @@ void throw_if_failed(std::span<const Output> outputs) {
 
 void await_news(const Service& service, const std::function<bool()>& is_closed, Job& job) {
   if (is_closed()) throw client_gone();
-  if (service.stopping) throw HttpError(503, "the server is shutting down");
+  if (service.stopping) throw shutting_down();
   job.wait(kPatience);
+}
+
+void await_end(const Service& service, const HttpRequest& http, Job& job) {
+  while (!job.finished()) {
+    await_news(service, http.is_closed, job);
+    throw_if_failed(job.outputs());
+  }
+}
+
+Activity::Entry submit(Service& service, std::vector<Request> requests, Delivery delivery,
+                       const Reply& reply) {
+  return {service.activity, [&] { return service.engine.submit(std::move(requests), delivery); },
+          std::bind_front(&Reply::id, &reply)};
+}
+
+HttpResponse event_stream(std::function<void(const HttpResponse::Write&)> stream) {
+  return {.content_type = "text/event-stream",
+          .stream = std::move(stream),
+          // The second keeps nginx from buffering the events.
+          .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
 }
 
 // Sends a job's tokens as they come, each in an event of its own however many have come at once.
 class Streamer {
  public:
-  Streamer(Service& service, std::function<bool()> is_closed, Job job, std::shared_ptr<Reply> reply)
+  Streamer(Service& service, const HttpRequest& http, std::vector<Request> requests,
+           std::shared_ptr<Reply> reply)
       : service_(service),
-        is_closed_(std::move(is_closed)),
-        job_(std::move(job)),
+        is_closed_(http.is_closed),
         reply_(std::move(reply)),
+        entry_(submit(service, std::move(requests), Delivery::kEachToken, *reply_)),
         sent_(job_.outputs().size()) {}
 
   void run(const HttpResponse::Write& write) {
     Events events(write);
     try {
       send_all(events);
-    } catch (const std::exception&) {
-      events.add_text(exception_response().body);
+    } catch (const std::exception& error) {
+      reply_->fail_stream(failure_of(error), events);
     }
-    events.add_text("[DONE]");
-    write(events.take());
+    events.flush();
   }
 
  private:
@@ -54,8 +74,11 @@ class Streamer {
   };
 
   void send_all(Events& events) {
+    reply_->begin_stream(events);
     while (!job_.finished()) {
-      events.flush();
+      if (events.unsent_size() == 0 && Clock::now() - last_sent_ >= kLongestSilence)
+        reply_->keep_alive(events);
+      if (events.unsent_size() > 0) flush(events);
       await_news(service_, is_closed_, job_);
       for (size_t index = 0; index < sent_.size(); ++index) send_news(index, events);
       throw_if_failed(job_.outputs());
@@ -71,14 +94,22 @@ class Streamer {
       const Piece piece{output, index, sent.tokens, std::min(sent.tokens + 1, output.tokens.size())};
       reply_->stream_piece(piece, events);
       sent = {.tokens = piece.end, .all = piece.is_last()};
+      if (events.unsent_size() >= kFlushBytes) flush(events);
     }
+  }
+
+  void flush(Events& events) {
+    if (!events.flush()) throw client_gone();
+    last_sent_ = Clock::now();
   }
 
   Service& service_;
   std::function<bool()> is_closed_;
   Clock::time_point submitted_ = Clock::now();
-  Job job_;
+  Clock::time_point last_sent_ = submitted_;
   std::shared_ptr<Reply> reply_;
+  Activity::Entry entry_;
+  Job& job_ = entry_.job;
   std::vector<Sent> sent_;
 };
 
@@ -89,15 +120,25 @@ std::string_view Piece::text() const {
   return std::string_view(output.text).substr(text_before(begin), text_before(end) - text_before(begin));
 }
 
-void Events::add(const Json& event) {
-  add_text(json_text(event));
-  if (unsent_.size() >= kFlushBytes) flush();
+void Events::add(const Json& event) { unsent_.append("data: ").append(json_text(event)).append("\n\n"); }
+
+void Events::add_typed(const Json& event) {
+  unsent_.append("event: ").append(event["type"].get_ref<const std::string&>()).append("\n");
+  add(event);
 }
 
-void Events::add_text(std::string_view data) { unsent_.append("data: ").append(data).append("\n\n"); }
+// A comment would do, but some benchmark clients parse every line that is not empty as JSON.
+void Reply::keep_alive(Events& events) { events.add_raw("\n"); }
 
-void Events::flush() {
-  if (!write_(take())) throw client_gone();
+void Reply::end_stream(std::span<const Output> /*outputs*/, Events& events) { events.add_raw(kDone); }
+
+void Reply::fail_stream(const Failure& failure, Events& events) {
+  events.add(openai_error(failure));
+  events.add_raw(kDone);
+}
+
+void throw_if_aborted(const Output& output) {
+  if (output.aborted()) throw HttpError(499, "the request was aborted");
 }
 
 Json matched_stop(const Output& output) {
@@ -105,30 +146,34 @@ Json matched_stop(const Output& output) {
   return output.finish.reason == Finish::Reason::kStopString ? Json(output.finish.detail) : Json();
 }
 
-Job run_to_end(Service& service, const HttpRequest& http, std::vector<Request> requests) {
-  Job job = service.engine.submit(std::move(requests), Delivery::kWhenFinished);
-  while (!job.finished()) {
-    await_news(service, http.is_closed, job);
-    throw_if_failed(job.outputs());
-  }
-  return job;
+void run_unanswered(Service& service, const HttpRequest& http, Request request) {
+  Activity::Entry entry(service.activity,
+                        [&] { return service.engine.submit({std::move(request)}, Delivery::kWhenFinished); },
+                        {});
+  await_end(service, http, entry.job);
 }
 
 HttpResponse run_and_reply(Service& service, const HttpRequest& http, std::vector<Request> requests,
                            bool stream, std::shared_ptr<Reply> reply) {
-  if (!stream) {
-    const Clock::time_point submitted = Clock::now();
-    const Job job = run_to_end(service, http, std::move(requests));
-    service.metrics.observe(job.outputs(), submitted);
-    return json_response(reply->whole(job.outputs()));
+  if (stream) {
+    return event_stream(std::bind_front(
+        &Streamer::run, std::make_shared<Streamer>(service, http, std::move(requests), std::move(reply))));
   }
-  auto streamer = std::make_shared<Streamer>(service, http.is_closed,
-                                             service.engine.submit(std::move(requests), Delivery::kEachToken),
-                                             std::move(reply));
-  return {.content_type = "text/event-stream",
-          .stream = std::bind_front(&Streamer::run, std::move(streamer)),
-          // The second keeps nginx from buffering the events.
-          .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
+  const Clock::time_point submitted = Clock::now();
+  Activity::Entry entry = submit(service, std::move(requests), Delivery::kWhenFinished, *reply);
+  await_end(service, http, entry.job);
+  service.metrics.observe(entry.job.outputs(), submitted);
+  return json_response(reply->whole(entry.job.outputs()));
+}
+
+HttpResponse failed_stream(std::shared_ptr<Reply> reply, Failure failure) {
+  return event_stream(
+      [reply = std::move(reply), failure = std::move(failure)](const HttpResponse::Write& write) {
+        Events events(write);
+        reply->begin_stream(events);
+        reply->fail_stream(failure, events);
+        events.flush();
+      });
 }
 
 }  // namespace krait

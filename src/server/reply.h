@@ -10,6 +10,7 @@
 
 #include "base/json.h"
 #include "server/http.h"
+#include "server/responses.h"
 #include "server/service.h"
 
 namespace krait {
@@ -33,28 +34,39 @@ class Events {
  public:
   explicit Events(const HttpResponse::Write& write) : write_(write) {}
 
-  // These two throw once the client has gone.
   void add(const Json& event);
-  void flush();
+  void add_typed(const Json& event);  // named after its member "type"
+  void add_raw(std::string_view text) { unsent_ += text; }
 
-  void add_text(std::string_view data);
-  std::string take() { return std::exchange(unsent_, {}); }
+  size_t unsent_size() const { return unsent_.size(); }
+  // False once the client has gone.
+  bool flush() { return write_(std::exchange(unsent_, {})); }
 
  private:
   const HttpResponse::Write& write_;
   std::string unsent_;
 };
 
-// How an API words the outputs of one request.
+// How an API words the outputs of one request. What has a default here follows OpenAI's completions.
 class Reply {
  public:
   virtual ~Reply() = default;
 
+  // By which /abort_request finds an output. Any thread may call it.
+  virtual std::string id(size_t index) const = 0;
+
   virtual Json whole(std::span<const Output> outputs) = 0;
 
+  virtual void begin_stream(Events& /*events*/) {}
   virtual void stream_piece(const Piece& piece, Events& events) = 0;
-  virtual void end_stream(std::span<const Output> /*outputs*/, Events& /*events*/) {}
+  // Fills a silence, as while the request waits or its prompt is read.
+  virtual void keep_alive(Events& events);
+  virtual void end_stream(std::span<const Output> outputs, Events& events);
+  virtual void fail_stream(const Failure& failure, Events& events);
 };
+
+// For an API that has no finish reason for it.
+void throw_if_aborted(const Output& output);
 
 // The stop token's id, the stop string, or null if the output reached its length.
 Json matched_stop(const Output& output);
@@ -63,7 +75,10 @@ Json matched_stop(const Output& output);
 HttpResponse run_and_reply(Service& service, const HttpRequest& http, std::vector<Request> requests,
                            bool stream, std::shared_ptr<Reply> reply);
 
-// The same without a reply: returns the finished job, or throws.
-Job run_to_end(Service& service, const HttpRequest& http, std::vector<Request> requests);
+// The same without a reply: returns once the request has finished, or throws.
+void run_unanswered(Service& service, const HttpRequest& http, Request request);
+
+// A stream that begins, and fails at once.
+HttpResponse failed_stream(std::shared_ptr<Reply> reply, Failure failure);
 
 }  // namespace krait

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <string_view>
 
+#include "server/responses.h"
+
 namespace krait {
 namespace {
 
@@ -42,6 +44,7 @@ constexpr auto kUnsupported = std::to_array<std::string_view>({
 });
 
 constexpr size_t kMaxSaltBytes = 1024;
+constexpr size_t kMaxIdBytes = 256;
 
 std::vector<TokenBias> read_logit_bias(const Field& field) {
   std::vector<TokenBias> biases;
@@ -91,8 +94,11 @@ void refuse_unsupported(const Field& fields) {
   for (const std::string_view name : kUnsupported) {
     if (const Field field = fields[name]; !field.is_blank()) throw Error("{} is not supported", field.name());
   }
-  if (const Field format = fields["response_format"];
-      format["type"].value_or<std::string>("text") != "text") {
+  refuse_format(fields["response_format"]);
+}
+
+void refuse_format(const Field& format) {
+  if (format["type"].value_or<std::string>("text") != "text") {
     throw Error("{} is supported with the type \"text\" only", format.name());
   }
 }
@@ -117,6 +123,12 @@ std::vector<TokenId> read_prompt(const Field& field, const Tokenizer& tokenizer)
   if (field.is_blank()) throw Error("{} is empty", field.name());
   if (field.is_list()) return field.as<std::vector<TokenId>>();
   return tokenizer.encode(field.as<std::string>(), /*add_special_tokens=*/true);
+}
+
+std::string read_request_id(const Field& id, std::string_view prefix) {
+  if (!id) return std::string(prefix) + new_request_id();
+  if (id.as<std::string>().size() > kMaxIdBytes) id.reject(fmt::format("at most {} bytes long", kMaxIdBytes));
+  return id.as<std::string>();
 }
 
 std::string read_cache_salt(const Field& salt, const Field& extra_key) {

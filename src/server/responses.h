@@ -25,11 +25,22 @@ std::string json_text(const Json& json);
 
 HttpResponse json_response(const Json& json);
 
-// OpenAI's error object. SGLang's own routes use the same one, with the message alone.
-HttpResponse error_response(int status, std::string_view message, std::string_view code = {});
+inline HttpError shutting_down() { return {503, "the server is shutting down"}; }
 
-// The response to the exception that is being handled.
-HttpResponse exception_response();
+struct Failure {
+  int status;
+  std::string message;
+  std::string code;  // OpenAI's, where it has one
+};
+
+Failure failure_of(const std::exception& error);
+
+// SGLang's own routes use OpenAI's error object too.
+Json openai_error(const Failure& failure);
+Json anthropic_error(const Failure& failure);
+
+// In the shape of the API that the request is for.
+HttpResponse error_response(const HttpRequest& request, const Failure& failure);
 
 // 32 random hexadecimal digits.
 std::string new_request_id();

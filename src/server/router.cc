@@ -26,6 +26,9 @@ constexpr std::string_view kRead = "GET, HEAD";
 constexpr auto kRoutes = std::to_array<Route>({
     {"/v1/chat/completions", "POST", chat_completions},
     {"/v1/completions", "POST", completions},
+    {"/v1/responses", "POST", create_response},
+    {"/v1/messages", "POST", create_message},
+    {"/v1/messages/count_tokens", "POST", count_message_tokens},
     {"/v1/models", kRead, list_models},
     {"/v1/models/", kRead, describe_model},
     {"/generate", "POST, PUT", generate},
@@ -37,6 +40,9 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"/get_model_info", kRead, model_info},
     {"/server_info", kRead, server_info},
     {"/get_server_info", kRead, server_info},
+    {"/get_load", kRead, get_load},
+    {"/v1/loads", kRead, list_loads},
+    {"/abort_request", "POST", abort_request},
     {"/metrics", kRead, metrics},
     {"/flush_cache", "GET, POST", flush_cache},
     {.path = "/health", .methods = kRead, .answer = health, .needs_key = false},
@@ -53,20 +59,19 @@ const Route* find_route(std::string_view path) {
 std::optional<HttpResponse> Router::screen(const HttpRequest& request) {
   const ServiceOptions& options = service_.options;
   if (comes_from_other_origin(request)) {
-    return error_response(403, "requests from web pages of another origin are refused");
+    return refuse(request, 403, "requests from web pages of another origin are refused");
   }
   if (!options.api_key && names_foreign_host(request, options.host)) {
-    return error_response(403, "a loopback server without --api-key answers only to localhost or an address");
+    return refuse(request, 403,
+                  "a loopback server without --api-key answers only to localhost or an address");
   }
   const Route* route = find_route(request.path);
   if (options.api_key && (route == nullptr || route->needs_key) && !bears_key(request, *options.api_key)) {
-    HttpResponse response = error_response(401, "the API key is missing or wrong", "invalid_api_key");
-    response.headers = {{"WWW-Authenticate", "Bearer"}};
-    return response;
+    return error_response(request, {401, "the API key is missing or wrong", "invalid_api_key"});
   }
-  if (route == nullptr) return error_response(404, fmt::format("there is no route {:.200}", request.path));
+  if (route == nullptr) return refuse(request, 404, fmt::format("there is no route {:.200}", request.path));
   if (route->methods.find(request.method) == std::string_view::npos) {
-    HttpResponse response = error_response(405, fmt::format("{} takes {}", route->path, route->methods));
+    HttpResponse response = refuse(request, 405, fmt::format("{} takes {}", route->path, route->methods));
     response.headers = {{"Allow", std::string(route->methods)}};
     return response;
   }
@@ -76,11 +81,13 @@ std::optional<HttpResponse> Router::screen(const HttpRequest& request) {
 HttpResponse Router::handle(const HttpRequest& request) {
   try {
     return find_route(request.path)->answer(service_, request);
-  } catch (const std::exception&) {
-    return exception_response();
+  } catch (const std::exception& error) {
+    return error_response(request, failure_of(error));
   }
 }
 
-HttpResponse Router::refuse(int status, std::string_view cause) { return error_response(status, cause); }
+HttpResponse Router::refuse(const HttpRequest& request, int status, std::string_view cause) {
+  return error_response(request, {status, std::string(cause)});
+}
 
 }  // namespace krait

@@ -12,7 +12,7 @@ class Router final : public HttpHandler {
 
   std::optional<HttpResponse> screen(const HttpRequest& request) override;
   HttpResponse handle(const HttpRequest& request) override;
-  HttpResponse refuse(int status, std::string_view cause) override;
+  HttpResponse refuse(const HttpRequest& request, int status, std::string_view cause) override;
 
  private:
   Service& service_;

@@ -6,8 +6,10 @@
 #include <string>
 
 #include "engine/engine.h"
+#include "server/activity.h"
 #include "server/metrics.h"
 #include "text/chat_template.h"
+#include "text/reply/reply_format.h"
 
 namespace krait {
 
@@ -16,6 +18,8 @@ struct ServiceOptions {
   std::string model_path;
   std::string tokenizer_path;
   std::optional<ChatTemplate> chat_template;
+  ReplyFormat reply_format;
+  bool keeps_billing_header = false;
   SamplingParams default_sampling;
   bool incremental_streaming_output = false;
 
@@ -32,6 +36,7 @@ struct Service {
   const ServiceOptions options;
   const std::time_t started = std::time(nullptr);
   Metrics metrics;
+  Activity activity;
   std::atomic<bool> stopping = false;  // requests in progress end with an error
 };
 

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "server/field.h"
 #include "server/reply.h"
 #include "server/responses.h"
 #include "server/routes.h"
@@ -53,14 +54,48 @@ HttpResponse server_info(Service& service, const HttpRequest& /*http*/) {
   return json_response(info);
 }
 
-HttpResponse health(Service& /*service*/, const HttpRequest& /*http*/) { return text_response(""); }
+HttpResponse get_load(Service& service, const HttpRequest& /*http*/) {
+  const SchedulerLoad load = service.engine.stats().load;
+  return json_response(Json::array({{{"dp_rank", 0},
+                                     {"num_reqs", load.running + load.queued},
+                                     {"num_waiting_reqs", load.queued},
+                                     {"num_tokens", int64_t{load.used_pages} * kPageTokens}}}));
+}
+
+HttpResponse list_loads(Service& service, const HttpRequest& /*http*/) {
+  const SchedulerLoad load = service.engine.stats().load;
+  const RunnerLimits& limits = service.engine.limits();
+  const int64_t used_tokens = int64_t{load.used_pages} * kPageTokens;
+  const Json rank = {{"dp_rank", 0},
+                     {"num_running_reqs", load.running},
+                     {"num_waiting_reqs", load.queued},
+                     {"num_used_tokens", used_tokens},
+                     {"num_total_tokens", used_tokens},
+                     {"max_total_num_tokens", int64_t{limits.memory.pages} * kPageTokens},
+                     {"token_usage", static_cast<double>(load.used_pages) / std::max(limits.memory.pages, 1)},
+                     {"max_running_requests", limits.slots}};
+  return json_response({{"version", KRAIT_VERSION}, {"loads", Json::array({rank})}});
+}
+
+HttpResponse abort_request(Service& service, const HttpRequest& http) {
+  const Field body(http.body);
+  std::optional<std::string> id;
+  if (!body["abort_all"].value_or(false)) id = body["rid"].as<std::string>();
+  service.activity.abort(id);
+  return text_response("");
+}
+
+HttpResponse health(Service& service, const HttpRequest& /*http*/) {
+  service.activity.throw_if_draining();
+  return text_response("");
+}
 
 // A busy engine is not probed: the probe would wait in its queue, and a monitor would take that for a fault.
 HttpResponse health_generate(Service& service, const HttpRequest& http) {
   const SchedulerLoad load = service.engine.stats().load;
   try {
     if (load.running + load.queued == 0) {
-      run_to_end(service, http, {{.prompt = {0}, .sampling = {.max_new_tokens = 1}}});
+      run_unanswered(service, http, {.prompt = {0}, .sampling = {.max_new_tokens = 1}});
     }
   } catch (const Error& error) {
     throw HttpError(503, error.what());

@@ -10,19 +10,24 @@
 namespace krait {
 
 struct StopSignals::State {
-  void set_stop(std::function<void()> function) {
+  void set_handlers(Handlers given) {
     const std::scoped_lock lock(mutex);
-    stop = std::move(function);
+    handlers = std::move(given);
+  }
+
+  bool is_drained() {
+    const std::scoped_lock lock(mutex);
+    return !handlers.drain || handlers.drain();
   }
 
   bool call_stop() {
     const std::scoped_lock lock(mutex);
-    if (stop) stop();
-    return static_cast<bool>(stop);
+    if (handlers.stop) handlers.stop();
+    return static_cast<bool>(handlers.stop);
   }
 
   std::mutex mutex;
-  std::function<void()> stop;
+  Handlers handlers;
 };
 
 StopSignals::StopSignals() : state_(std::make_shared<State>()) {
@@ -34,17 +39,20 @@ StopSignals::StopSignals() : state_(std::make_shared<State>()) {
   std::thread([signals, state = state_] {
     int signal = 0;
     sigwait(&signals, &signal);
-    // A long step or a stalled client may outlast this, and a second signal cuts it short.
+    const timespec pause{.tv_nsec = 20'000'000};
+    while (signal == SIGTERM && !state->is_drained() && sigtimedwait(&signals, nullptr, &pause) < 0) {
+    }
+    // A long step or a stalled client may outlast this, and another signal cuts it short.
     const timespec grace{.tv_sec = 2};
     if (state->call_stop()) sigtimedwait(&signals, nullptr, &grace);
     std::_Exit(0);
   }).detach();
 }
 
-void StopSignals::run(const std::function<void()>& work, std::function<void()> stop) {
-  state_->set_stop(std::move(stop));
-  const auto forget_stop = [](State* state) { state->set_stop({}); };
-  const std::unique_ptr<State, decltype(forget_stop)> on_return(state_.get());
+void StopSignals::run(const std::function<void()>& work, Handlers handlers) {
+  state_->set_handlers(std::move(handlers));
+  const auto forget = [](State* state) { state->set_handlers({}); };
+  const std::unique_ptr<State, decltype(forget)> on_return(state_.get());
   work();
 }
 

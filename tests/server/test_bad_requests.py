@@ -6,7 +6,11 @@ import random
 import pytest
 
 CHAT, COMPLETIONS, GENERATE = "/v1/chat/completions", "/v1/completions", "/generate"
+MESSAGES, RESPONSES = "/v1/messages", "/v1/responses"
 GOOD = {
+    MESSAGES: {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2},
+    RESPONSES: {"input": [{"role": "user", "content": "Hi"}], "max_output_tokens": 2},
+    "/abort_request": {"rid": "a"},
     CHAT: {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2},
     COMPLETIONS: {"prompt": "Hi", "max_tokens": 2},
     GENERATE: {"input_ids": [50], "sampling_params": {"max_new_tokens": 2}},
@@ -53,8 +57,21 @@ BAD = [
     (CHAT, {"messages": [{"content": "Hi"}]}, "role"),
     (CHAT, {"messages": [{"role": "user", "content": [IMAGE]}]}, "image"),
     (CHAT, {"response_format": {"type": "json_object"}}, "response_format"),
-    (CHAT, {"tool_choice": "required"}, "forced tool call"),
-    (CHAT, {"tool_choice": {"type": "function", "function": {"name": "f"}}}, "forced tool call"),
+    (CHAT, {"tool_choice": "required"}, "no tools to call"),
+    (CHAT, {"tool_choice": "required", "tools": [{"function": {"name": "f"}}]}, "--tool-call-parser"),
+    (CHAT, {"tool_choice": "always"}, "tool_choice must be"),
+    (CHAT, {"tools": [{"function": {}}]}, "tools[0].function.name is required"),
+    (CHAT, {"tools": [{"function": {"name": "f"}}] * 4097}, "limit of 4096"),
+    (MESSAGES, {"messages": [{"role": "tool", "content": "Hi"}]}, "messages[0].role"),
+    (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "content[0].text"),
+    (MESSAGES, {"system": 7, "thinking": {"type": "enabled"}}, "system must be"),
+    (MESSAGES, {"output_config": {"format": {"type": "json_schema"}}}, "output_config.format"),
+    (MESSAGES, {"n": 2}, "n must be 1"),
+    (RESPONSES, {"previous_response_id": "resp_1"}, "stores nothing"),
+    (RESPONSES, {"input": [{"type": "item_reference", "id": "msg_1"}]}, "keeps nothing"),
+    (RESPONSES, {"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "image"),
+    (RESPONSES, {"text": {"format": {"type": "json_object"}}}, "text.format"),
+    ("/abort_request", {"rid": None}, "rid is required"),
     (CHAT, {"tools": {}}, "tools must be a list"),
     (CHAT, {"chat_template_kwargs": []}, "chat_template_kwargs"),
     (CHAT, {"top_logprobs": 21}, "top_logprobs"),
@@ -121,7 +138,7 @@ def test_what_clients_send_in_passing_is_accepted(server):
     assert server.request("POST", "/tokenize", {"prompt": "long " * 5000}, as_curl_sends).status == 200
 
 
-@pytest.mark.parametrize("path", [CHAT, COMPLETIONS, GENERATE])
+@pytest.mark.parametrize("path", [CHAT, COMPLETIONS, GENERATE, MESSAGES, RESPONSES])
 def test_no_value_in_any_member_gives_a_server_error(server, path):
     values = [
         None,
@@ -147,13 +164,14 @@ def test_no_value_in_any_member_gives_a_server_error(server, path):
         "logprobs",
         "rid",
         "role",
+        "type",
         "content",
         "tool_calls",
     }
     dice = random.Random(0)
     for _ in range(400):
         body = copy.deepcopy(GOOD[path])
-        places = [body, body.get("sampling_params", body), body.get("messages", [body])[0]]
+        places = [body, body.get("sampling_params", body), body.get("messages", body.get("input", [body]))[0]]
         for name in dice.sample(sorted(names), 2):
             dice.choice(places)[name] = dice.choice(values)
         response = server.request("POST", path, body)

@@ -155,3 +155,17 @@ def test_a_streamed_conversation_with_real_weights():
     with serve(model, "--api-key", "sesame") as server, client_of(server, "sesame") as client:
         assert "Paris" in say(client, "What is the capital of France?")
         assert "Rome" in say(client, "And of Italy?")
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/responses", "/v1/messages"])
+def test_every_chat_api_keeps_the_state_after_the_instructions(server, path):
+    """A recurrent state can be reused only where it was kept."""
+
+    def cached(question, salt):
+        turns = [{"role": "system", "content": "xyz " * 20}, {"role": "user", "content": question}]
+        usage = server.post(path, messages=turns, input=turns, max_tokens=1, cache_salt=salt)["usage"]
+        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+        return details["cached_tokens"] if details else usage["cache_read_input_tokens"]
+
+    assert cached("One", path) == cached("Two", path + " too") == 0
+    assert cached("Two", path) > 80

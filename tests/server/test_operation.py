@@ -1,10 +1,11 @@
 """Starting, stopping, access and load."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -16,6 +17,8 @@ SHORT = {
 }
 # Half a million steps on one slot: it runs until it is cancelled.
 ENDLESS = {"prompt": [50], "max_tokens": 4000, "n": 128, "ignore_eos": True}
+AGENT_PATHS = ["/v1/messages", "/v1/responses"]
+AGENT = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi", "max_tokens": 2}
 ONE_SLOT = ["--max-running-requests", 1, "--context-length", 4096, "--threads", 1]
 
 
@@ -29,6 +32,21 @@ def fail_to_start(*flags):
 def occupy(server, **changes):
     connection = server.send("POST", "/v1/completions", ENDLESS | changes)
     server.wait_until(lambda: server.metric("num_running_reqs") == 1)
+    return connection
+
+
+def enqueue(server, path, body):
+    """Returns once the request waits behind the one that occupies the server."""
+
+    def arrivals():  # each endless choice that leaves the queue has a prompt of one token
+        text = server.request("GET", "/metrics").text
+        return sum(
+            map(float, re.findall(r"^sglang:(?:num_queue_reqs|prompt_tokens_total){.*} (\S+)$", text, re.M))
+        )
+
+    before = arrivals()
+    connection = server.send("POST", path, body)
+    server.wait_until(lambda: arrivals() > before)
     return connection
 
 
@@ -73,6 +91,11 @@ def test_a_full_queue_asks_for_a_retry(tiny_model):
         response = server.request("POST", "/v1/completions", ENDLESS)
         assert (response.status, response.headers["Retry-After"]) == (429, "1")
         assert server.request("GET", "/health_generate").status == 200
+        response = server.request("POST", "/v1/messages", AGENT)
+        assert (response.headers["Retry-After"], response.json()["error"]["type"]) == (
+            "1",
+            "rate_limit_error",
+        )
 
 
 def test_hundreds_wait_while_health_checks_are_answered(tiny_model):
@@ -115,16 +138,81 @@ def test_logits_that_are_not_finite_fail_their_request_alone(server, tiny_model,
         assert "not finite" in event["error"]["message"]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_requests_with_an_error_and_exits_cleanly(tiny_model, stop):
+@pytest.mark.parametrize("signals", [[signal.SIGINT], [signal.SIGTERM, signal.SIGTERM]])
+def test_a_signal_ends_requests_with_an_error_and_exits_cleanly(tiny_model, signals):
     with serve(tiny_model, *ONE_SLOT) as server:
         streaming = occupy(server, stream=True)
-        queued = server.send("POST", "/v1/completions", ENDLESS)
-        server.wait_until(lambda: server.metric("num_queue_reqs") > 128)
-        server.process.send_signal(stop)
+        queued = enqueue(server, "/v1/completions", ENDLESS)
+        long = AGENT | {"stream": True, "max_tokens": 4000, "ignore_eos": True}
+        others = [enqueue(server, path, long) for path in AGENT_PATHS]
+        for each in signals[:-1]:
+            server.process.send_signal(each)
+            server.wait_until(lambda: "Finishing 4 requests" in server.log())
+        server.process.send_signal(signals[-1])
         assert "shutting down" in read_response(streaming).events()[-1]["error"]["message"]
         assert read_response(queued).status == 503
+        message, response = (read_response(each).events()[-1] for each in others)
+        assert (message["error"]["type"], response["type"]) == ("overloaded_error", "response.failed")
         assert server.process.wait() == 0
+
+
+def test_sigterm_lets_requests_finish_and_takes_no_more(tiny_model):
+    with serve(tiny_model, *ONE_SLOT) as server:
+        expected = server.post("/generate", **SHORT)["output_ids"]
+        with closing(occupy(server)):
+            queued = enqueue(server, "/generate", SHORT)
+            server.process.terminate()
+            server.wait_until(lambda: server.request("GET", "/health").status == 503)
+            refusal = server.request("POST", "/generate", SHORT)
+            assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
+        assert read_response(queued).json()["output_ids"] == expected
+        assert server.process.wait() == 0
+        assert re.search(r"0 running, 0 queued, 0% of KV in use; tokens/s: .* generated", server.log())
+
+
+def test_waiting_streams_get_their_headers_and_keep_alives(tiny_model):
+    with serve(tiny_model, *ONE_SLOT) as server, closing(occupy(server)), ExitStack() as stack:
+        paths = ["/v1/chat/completions", *AGENT_PATHS]
+        sent = [
+            stack.enter_context(closing(server.send("POST", path, AGENT | {"stream": True})))
+            for path in paths
+        ]
+        chat, message, response = [each.getresponse() for each in sent]
+
+        def names(stream, count):
+            return [stream.readline().decode().strip() for _ in range(3 * count)][::3]
+
+        assert chat.readline() == b"\n"
+        assert names(message, 2) == ["event: message_start", "event: ping"]
+        assert names(response, 3) == ["event: response.created", *["event: response.in_progress"] * 2]
+
+
+def test_aborted_requests_return_what_they_have(tiny_model):
+    with serve(tiny_model, *ONE_SLOT) as server:
+        running = occupy(server, rid="long")
+        batch = SHORT | {"input_ids": [[50], [51]], "rid": ["a", "ab"]}
+        queued = enqueue(server, "/generate", batch)
+        [load] = server.get("/v1/loads")["loads"]
+        assert load["num_running_reqs"] == load["max_running_requests"] == 1
+        assert (
+            min(load["num_waiting_reqs"], load["num_used_tokens"], server.get("/get_load")[0]["num_tokens"])
+            > 0
+        )
+        for rid in ("a", "long"):
+            assert server.request("POST", "/abort_request", {"rid": rid}).status == 200
+        reply = read_response(running).json()
+        assert reply["choices"][-1]["finish_reason"] == "abort"
+        reasons = [each["meta_info"]["finish_reason"]["type"] for each in read_response(queued).json()]
+        assert reasons == ["abort", "length"]
+
+        streaming = occupy(server, stream=True)
+        message = enqueue(server, "/v1/messages", AGENT)
+        server.request("POST", "/abort_request", {"abort_all": True})
+        assert read_response(streaming).events()[-1]["choices"][0]["finish_reason"] == "abort"
+        assert read_response(message).status == 499
+        assert server.get("/get_load") == [
+            {"dp_rank": 0, "num_reqs": 0, "num_waiting_reqs": 0, "num_tokens": 0}
+        ]
 
 
 def test_the_key_guards_all_but_the_health_checks(tiny_model):
@@ -137,6 +225,9 @@ def test_the_key_guards_all_but_the_health_checks(tiny_model):
         )
         info = server.request("GET", "/server_info", headers={"Authorization": "bearer sesame"})
         assert info.status == 200
+        assert server.request("POST", "/v1/messages", AGENT, {"x-api-key": "sesame"}).status == 200
+        refusal = server.request("POST", "/v1/messages", AGENT, {"x-api-key": "sesamE"})
+        assert (refusal.status, refusal.json()["type"]) == (401, "error")
         assert "sesame" not in info.text + server.log()
 
 

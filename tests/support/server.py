@@ -29,11 +29,13 @@ class Response:
         return json.loads(self.text)
 
     def events(self) -> list[Any]:
-        """The events of a stream, less the [DONE] that must end it."""
+        """The events of a stream, less the [DONE] that must end it unless they have names."""
         assert self.headers["Content-Type"] == "text/event-stream", self.text
-        *events, done, rest = self.text.split("\n\n")
-        assert (done, rest) == ("data: [DONE]", "")
-        return [json.loads(event.removeprefix("data: ")) for event in events]
+        assert self.text.endswith("\n\n")
+        events = re.findall(r"^data: (.*)\n\n", self.text, re.MULTILINE)
+        if not self.text.startswith("event: "):
+            assert events.pop() == "[DONE]"
+        return [json.loads(event) for event in events]
 
 
 @dataclass
