@@ -172,8 +172,8 @@ void add_assistant_block(const Field& block, const std::string& type, Json& mess
   if (type == "text") {
     add_part(block, message["content"]);
   } else if (type == "thinking") {
-    message["reasoning_content"] =
-        message.value("reasoning_content", "") + block["thinking"].as<std::string>();
+    message.emplace("reasoning_content", "").first->get_ref<std::string&>() +=
+        block["thinking"].as<std::string>();
   } else if (type == "tool_use") {
     const Field input = block["input"];
     if (!input || !input.json()->is_object()) input.reject("an object");

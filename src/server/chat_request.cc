@@ -145,14 +145,12 @@ std::string forced_lead(const ChatRequest& chat, const CallFormat* format, size_
     throw Error("tool_choice asks for a call, but this model's format is not known; set --tool-call-parser");
   if (chat.continue_final_message)
     throw Error("tool_choice cannot force a call in a message that is continued");
-  std::string lead = std::string(format->opener) + std::string(format->lead);
-  if (tools.required_name.empty()) return lead;
-  if (!tools.by_function_name().contains(tools.required_name))
+  if (!tools.required_name.empty() && !tools.by_function_name().contains(tools.required_name))
     throw Error("tool_choice names {:?}, which is not among the tools", tools.required_name.substr(0, 80));
   // The name becomes the template's own text, in which a special token would count.
   if (tools.required_name.find_first_of("<>[]\"\\ \n") != std::string::npos)
     throw Error("tool_choice names a tool whose name a model cannot write: it has a bracket, quote or space");
-  return lead + fmt::format(fmt::runtime(format->named_lead), tools.required_name, earlier_calls);
+  return format->call_start(tools.required_name, earlier_calls);
 }
 
 Prompt render(const ChatTemplate& chat_template, const ChatInput& input, ChatRequest& chat) {

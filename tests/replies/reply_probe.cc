@@ -32,6 +32,8 @@ Json parse_pieces(const ReplyRules& rules, const Json& pieces, const Json& is_cu
 
 Json answer(const Json& request) {
   ReplyRules rules{.format = ReplyFormat::of_template(request["template"].get<std::string>())};
+  if (request.contains("forced"))
+    return rules.format.calls->call_start(request["forced"].get<std::string>(), 0);
   rules.starts_in_reasoning = rules.format.starts_in_reasoning(request["prompt"].get<std::string>());
   for (const auto& [name, schema] : request["schemas"].items())
     rules.tools[name] = std::make_shared<Json>(schema);

@@ -37,6 +37,11 @@ def splits_of(text):
     return [[text[begin:end] for begin, end in pairwise([0, *each, len(text)])] for each in cuts]
 
 
+def probe(request):
+    line = json.dumps(request).encode()
+    return json.loads(subprocess.check_output([BUILD / "bin/reply_probe"], input=line, timeout=60))
+
+
 def parse_raw(template, text, prompt="", is_cut=False, schemas=None, splits=splits_of):
     """(kind or tool, text) of each part, the same however the text is split. None leaves the text open."""
     request = {
@@ -46,8 +51,7 @@ def parse_raw(template, text, prompt="", is_cut=False, schemas=None, splits=spli
         "splits": splits(text),
         "is_cut": is_cut,
     }
-    line = json.dumps(request).encode()
-    whole, *others = json.loads(subprocess.check_output([BUILD / "bin/reply_probe"], input=line, timeout=60))
+    whole, *others = probe(request)
     assert others == [whole] * len(others)
     return [(name or ["reasoning", "content"][kind], part) for kind, name, part in whole]
 
@@ -99,6 +103,8 @@ def test_a_turn_that_the_models_template_writes_is_read_back(name):
     text = re.split(TURN_END, text.partition(next(header for header in HEADERS if header in text))[2])[0]
     said = [part for part in [("reasoning", "Let me see."), ("content", "One moment.")] if part[1] in text]
     assert parse(name, text) == said + calls
+    forced_start = probe({"template": real_templates()[name], "forced": "f"})
+    assert forced_start.replace(" ", "") in text.replace(" ", "")
 
 
 CALLS = [("f", {"text": "a"}), ("g", {})]

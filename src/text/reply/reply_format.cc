@@ -1,5 +1,7 @@
 #include "text/reply/reply_format.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -94,13 +96,17 @@ bool lists(std::string_view names, std::string_view name) {
 
 }  // namespace
 
+std::string CallFormat::call_start(std::string_view tool, size_t earlier_calls) const {
+  return fmt::format("{}{}", opener, lead) +
+         fmt::format(fmt::runtime(tool.empty() ? "" : named_lead), tool, earlier_calls);
+}
+
 std::string CallFormat::write_call(const std::string& tool, const Json& arguments) const {
   if ((syntax != kJson && syntax != kPython) || opener.empty()) return {};
-  std::string text = std::string(opener) + std::string(lead);
+  std::string text = call_start(tool, 0);
   if (syntax == kJson) {
-    text += R"({"name": )" + Json(tool).dump() + R"(, "arguments": )" + arguments.dump() + '}';
+    text += ' ' + arguments.dump() + '}';
   } else {
-    text += tool + '(';
     for (const auto& [key, value] : arguments.items()) {
       const char* word = value.is_null() ? "None" : (value == true ? "True" : "False");
       text += (text.ends_with('(') ? "" : ", ") + key + '=' +

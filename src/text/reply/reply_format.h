@@ -43,6 +43,9 @@ struct CallFormat {
   std::string_view named_lead;
   Ids ids = Ids::kAny;
 
+  // For any tool if `tool` is empty.
+  std::string call_start(std::string_view tool, size_t earlier_calls) const;
+
   // One call as the model would write it, or nothing in a syntax whose templates all do that themselves.
   std::string write_call(const std::string& tool, const Json& arguments) const;
 

@@ -11,7 +11,8 @@ namespace krait {
 
 // A parsing function, as a coroutine that sleeps where its Scanner runs out of text. It starts when it is
 // called, and awaiting it tells whether the text matched. How the text is split cannot change the result.
-// GCC 14 miscompiles && and || around a co_await in a co_return, and beside temporary strings or functions.
+// GCC 14 miscompiles an && or || that holds a co_await, if it is in a co_return or also makes a temporary
+// string.
 class [[nodiscard]] Parse {
  public:
   struct promise_type {

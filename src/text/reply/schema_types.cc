@@ -16,9 +16,7 @@ const Json& member(const Json& object, std::string_view key) {
 }
 
 // A reference within the schema, such as "#/$defs/Point".
-const Json& resolve(const Json& root, const Json& reference) {
-  if (!reference.is_string()) return reference;
-  std::string_view path = reference.get_ref<const std::string&>();
+const Json& resolve(const Json& root, std::string_view path) {
   const Json* target = &root;
   for (size_t slash = path.find('/'); slash != path.npos; slash = path.find('/')) {
     path.remove_prefix(slash + 1);
@@ -38,7 +36,7 @@ std::vector<const Json*> alternatives(const Json& root, const Json& schema) {
   size_t visited = 0;
   while (visited < found.size()) {
     const Json& next = *found[visited++];
-    add(resolve(root, member(next, "$ref")));
+    if (const auto* path = member(next, "$ref").get_ptr<const std::string*>()) add(resolve(root, *path));
     for (const char* key : {"anyOf", "oneOf", "allOf"}) {
       for (const Json& each : member(next, key)) add(each);
     }
