@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(krait VERSION 0.1.0 LANGUAGES CXX)
 
 option(KRAIT_TESTS "Build the tests" OFF)
+option(CMAKE_UNITY_BUILD "Compile the files of a folder as one" ON)
 option(KRAIT_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

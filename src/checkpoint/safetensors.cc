@@ -66,7 +66,7 @@ void add_file(const fs::path& path, TensorIndex& tensors) {
 }
 
 // In the order that transformers looks: the single file, then the index of shards.
-std::set<fs::path> weight_files(const fs::path& folder) {
+std::set<fs::path> shard_paths(const fs::path& folder) {
   if (const fs::path single = folder / "model.safetensors"; fs::exists(single)) return {single};
   const fs::path index_path = folder / "model.safetensors.index.json";
   if (!fs::exists(index_path)) return {};
@@ -129,12 +129,12 @@ bool StoredTensor::equals(const StoredTensor& other) const {
 }
 
 bool has_safetensors(const fs::path& folder) {
-  const std::set<fs::path> files = weight_files(folder);
+  const std::set<fs::path> files = shard_paths(folder);
   return !files.empty() && std::ranges::all_of(files, [](const fs::path& file) { return fs::exists(file); });
 }
 
 TensorIndex read_safetensors(const fs::path& folder) {
-  const std::set<fs::path> files = weight_files(folder);
+  const std::set<fs::path> files = shard_paths(folder);
   if (files.empty()) {
     throw Error("{} has no weights: neither model.safetensors nor model.safetensors.index.json is there",
                 folder.string());

@@ -14,7 +14,7 @@
 namespace krait {
 namespace {
 
-constexpr std::string_view kHelp = R"(Usage: krait bench --model-path MODEL [FLAGS]
+constexpr std::string_view kBenchHelp = R"(Usage: krait bench --model-path MODEL [FLAGS]
 
 Times prefill, decode and batched decode, and measures this machine's limits beside each.
 
@@ -119,7 +119,7 @@ void print_json(const ModelRunner& runner, const std::vector<Trial>& trials) {
 
 int bench_command(Words words) {
   if (asks_for_help(words)) {
-    fmt::print("{}", kHelp);
+    fmt::print("{}", kBenchHelp);
     return 0;
   }
   BenchOptions bench;

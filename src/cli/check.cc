@@ -7,7 +7,7 @@
 namespace krait {
 namespace {
 
-constexpr std::string_view kHelp = R"(Usage: krait check [OPTIONS] -- ARGUMENTS
+constexpr std::string_view kCheckHelp = R"(Usage: krait check [OPTIONS] -- ARGUMENTS
        krait check [OPTIONS] --file FILE
 
 Says whether a launch command would start, names every rule that it breaks, and prints the smallest
@@ -28,7 +28,7 @@ Options:
 int check_command(Words words) {
   const CheckRequest request = parse_check_request(words);
   if (request.help) {
-    fmt::print("{}{}", kHelp, kCheckOptionsHelp);
+    fmt::print("{}{}", kCheckHelp, kCheckOptionsHelp);
     return 0;
   }
   if (!request.other_words.empty()) {

@@ -14,7 +14,8 @@ namespace {
 
 using namespace launch;
 
-constexpr std::string_view kHelp = R"(Usage: krait explain [ERROR | RULE | LOG_FILE] [OPTIONS] [-- ARGUMENTS]
+constexpr std::string_view kExplainHelp =
+    R"(Usage: krait explain [ERROR | RULE | LOG_FILE] [OPTIONS] [-- ARGUMENTS]
 
 Gives the cause, the condition and the fixes of an SGLang start-up error. Takes the error's line, a
 rule's id, or a whole log, by default on standard input. With the launch command too, it prints the
@@ -60,7 +61,7 @@ Report check_culprit(const CheckRequest& request, std::string_view id, std::stri
 int explain_command(Words words) {
   CheckRequest request = parse_check_request(words);
   if (request.help) {
-    fmt::print("{}{}", kHelp, kCheckOptionsHelp);
+    fmt::print("{}{}", kExplainHelp, kCheckOptionsHelp);
     return 0;
   }
   const std::string subject = read_subject(request);

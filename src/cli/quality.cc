@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
-constexpr std::string_view kHelp = R"(Usage: krait quality --model-path MODEL --text FILE [FLAGS]
+constexpr std::string_view kQualityHelp = R"(Usage: krait quality --model-path MODEL --text FILE [FLAGS]
 
 Runs a text through the model twice, in the precision that the flags of `krait serve` choose and in a
 baseline, and reports how far the predictions differ.
@@ -26,7 +26,7 @@ Example:
 
 int quality_command(Words words) {
   if (asks_for_help(words)) {
-    fmt::print("{}", kHelp);
+    fmt::print("{}", kQualityHelp);
     return 0;
   }
   std::optional<std::string> text;

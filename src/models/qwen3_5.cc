@@ -9,9 +9,9 @@
 namespace krait {
 namespace {
 
-enum class Variant : uint8_t { kDense, kMoe, kNext };
+enum class QwenVariant : uint8_t { kDense, kMoe, kNext };
 
-std::vector<bool> read_attention_layers(const Config& config) {
+std::vector<bool> read_full_attention_layers(const Config& config) {
   if (config.has("layer_types")) return read_layer_types(config, "linear_attention");
   std::vector<bool> attends(config.count("num_hidden_layers"));
   const int interval = config.count("full_attention_interval", 4);
@@ -19,7 +19,7 @@ std::vector<bool> read_attention_layers(const Config& config) {
   return attends;
 }
 
-GatedDeltaConfig read_gated_delta(const Config& config, Variant variant) {
+GatedDeltaConfig read_gated_delta(const Config& config, QwenVariant variant) {
   const int key_heads = config.count("linear_num_key_heads");
   return {.hidden = config.size("hidden_size"),
           .shape = {.key_heads = key_heads,
@@ -29,17 +29,17 @@ GatedDeltaConfig read_gated_delta(const Config& config, Variant variant) {
                     .value_dim = config.count("linear_value_head_dim", 128),
                     .taps = config.size("linear_conv_kernel_dim", 4, kMaxConvolutionTaps)},
           .norm_epsilon = read_norm_style(config).epsilon,
-          .stored_by_key_head = variant == Variant::kNext};
+          .stored_by_key_head = variant == QwenVariant::kNext};
 }
 
 std::unique_ptr<Layer> build_feed_forward(const ModelSpec& spec, Inventory& inventory,
-                                          const std::string& block, int index, Variant variant) {
+                                          const std::string& block, int index, QwenVariant variant) {
   const Config& config = spec.config;
-  const bool next = variant == Variant::kNext;
+  const bool next = variant == QwenVariant::kNext;
   const bool dense = next ? config.number("num_experts", 1) == 0 ||
                                 (index + 1) % config.count("decoder_sparse_step", 1) != 0 ||
                                 std::ranges::count(config.indices("mlp_only_layers"), index) > 0
-                          : variant == Variant::kDense;
+                          : variant == QwenVariant::kDense;
   if (dense) return build_mlp(inventory, config, block);
   MoeConfig moe = read_moe(spec, block + ".mlp", "num_experts",
                            {.normalized = !next || config.flag("norm_topk_prob", true)});
@@ -50,7 +50,7 @@ std::unique_ptr<Layer> build_feed_forward(const ModelSpec& spec, Inventory& inve
 }
 
 // The multimodal rotary sections do not matter here: for text, all three positions are the same.
-std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory, Variant variant) {
+std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory, QwenVariant variant) {
   const Config& config = spec.config;
   config.require_flag("attn_output_gate", true);
   require_silu(config);
@@ -63,7 +63,7 @@ std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory,
 
   auto model = std::make_unique<Decoder>(
       inventory, spec, DecoderConfig{norm, read_rope(config, attention.shape.head_dim, 0.25)});
-  for (int i = 0; const bool attends : read_attention_layers(config)) {
+  for (int i = 0; const bool attends : read_full_attention_layers(config)) {
     const std::string block = model->block_name(i);
     std::unique_ptr<Layer> mixer;
     if (attends) {
@@ -86,15 +86,15 @@ std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory,
 }  // namespace
 
 std::unique_ptr<Model> build_qwen3_5(const ModelSpec& spec, Inventory& inventory) {
-  return build_hybrid(spec, inventory, Variant::kDense);
+  return build_hybrid(spec, inventory, QwenVariant::kDense);
 }
 
 std::unique_ptr<Model> build_qwen3_5_moe(const ModelSpec& spec, Inventory& inventory) {
-  return build_hybrid(spec, inventory, Variant::kMoe);
+  return build_hybrid(spec, inventory, QwenVariant::kMoe);
 }
 
 std::unique_ptr<Model> build_qwen3_next(const ModelSpec& spec, Inventory& inventory) {
-  return build_hybrid(spec, inventory, Variant::kNext);
+  return build_hybrid(spec, inventory, QwenVariant::kNext);
 }
 
 }  // namespace krait

@@ -5,8 +5,8 @@
 namespace krait {
 namespace {
 
-constexpr WeightFormat kFormats[] = {WeightFormat::kScaledFP8, WeightFormat::kScaledInt4,
-                                     WeightFormat::kScaledInt4Dot};
+constexpr WeightFormat kScaledFormats[] = {WeightFormat::kScaledFP8, WeightFormat::kScaledInt4,
+                                           WeightFormat::kScaledInt4Dot};
 
 // Random codes and scales.
 struct Codes {
@@ -50,7 +50,7 @@ struct Codes {
 
 std::vector<MatrixShape> shapes(int outputs) {
   std::vector<MatrixShape> all;
-  for (const WeightFormat format : kFormats) {
+  for (const WeightFormat format : kScaledFormats) {
     const bool int4 = format != WeightFormat::kScaledFP8;
     all.push_back({outputs, 77, false, format, {.span = 32}});
     all.push_back({outputs, 200, true, format, {.span = 96, .offsets = int4, .reordered = int4}});
@@ -59,8 +59,8 @@ std::vector<MatrixShape> shapes(int outputs) {
   return all;
 }
 
-Values multiply(Device& device, const Matrix& matrix, std::span<const float> input,
-                const float* bias = nullptr) {
+Values multiply_scaled(Device& device, const Matrix& matrix, std::span<const float> input,
+                       const float* bias = nullptr) {
   const int rows = static_cast<int>(input.size()) / matrix.shape.inputs;
   const Rows output = make_rows(device, rows, matrix.shape.outputs);
   device.linear({.input = make_rows(device, rows, matrix.shape.inputs, input),
@@ -79,9 +79,9 @@ TEST_P(ScaledLinear, MatchesTheReference) {
     const Matrix expected = codes.pack(*reference_);
     for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 21}) {
       const Values input = normal(rows * shape.inputs);
-      EXPECT_LT(
-          relative_error(multiply(*device_, actual, input), multiply(*reference_, expected, input), false),
-          shape.format == WeightFormat::kScaledInt4Dot ? 0.015 : 1e-6)
+      EXPECT_LT(relative_error(multiply_scaled(*device_, actual, input),
+                               multiply_scaled(*reference_, expected, input), false),
+                shape.format == WeightFormat::kScaledInt4Dot ? 0.015 : 1e-6)
           << rows << " rows of format " << static_cast<int>(shape.format);
     }
   }
@@ -109,10 +109,10 @@ TEST_P(ScaledLinear, RowsDoNotDependOnTheirBatch) {
     Values alone;
     for (int row = 0; row < 19; ++row) {
       std::ranges::copy(
-          multiply(*device_, matrix, std::span(input).subspan(row * shape.inputs, shape.inputs)),
+          multiply_scaled(*device_, matrix, std::span(input).subspan(row * shape.inputs, shape.inputs)),
           std::back_inserter(alone));
     }
-    EXPECT_TRUE(multiply(*device_, matrix, input) == alone) << static_cast<int>(shape.format);
+    EXPECT_TRUE(multiply_scaled(*device_, matrix, input) == alone) << static_cast<int>(shape.format);
   }
 }
 
@@ -123,14 +123,14 @@ TEST_P(ScaledLinear, PiecesActAsOneMatrix) {
     const int rest = codes.shape.rows() - split;
     const Values input = normal(5 * 77);
     const Values bias = normal(codes.shape.rows());
-    const Values expected = multiply(*reference_, codes.pack(*reference_), input, bias.data());
+    const Values expected = multiply_scaled(*reference_, codes.pack(*reference_), input, bias.data());
     for (Device* device : {device_.get(), reference_.get()}) {
       const Matrix pieces[] = {
           device->pack({split, 77, false, codes.shape.format}, std::array{codes.source(0, split)}),
           device->pack({rest, 77},
                        std::array{dequantized(codes.source(split, rest), codes.shape.format, 77)})};
       const Matrix whole{.shape = codes.shape, .pieces = pieces};
-      EXPECT_LT(relative_error(multiply(*device, whole, input, device->upload(bias)), expected), 1e-5);
+      EXPECT_LT(relative_error(multiply_scaled(*device, whole, input, device->upload(bias)), expected), 1e-5);
     }
   }
 }
@@ -138,7 +138,7 @@ TEST_P(ScaledLinear, PiecesActAsOneMatrix) {
 TEST_P(ScaledLinear, CodeThatIsNotANumberReachesTheOutput) {
   Codes codes({8, 64, false, WeightFormat::kScaledFP8}, random_);
   codes.bytes[3 * 64 + 40] = 0xFF;
-  const Values output = multiply(*device_, codes.pack(*device_), normal(64));
+  const Values output = multiply_scaled(*device_, codes.pack(*device_), normal(64));
   for (int i = 0; i < 8; ++i) EXPECT_EQ(std::isfinite(output[i]), i != 3);
 }
 

@@ -1,5 +1,6 @@
 find_package(hwy 1.2 REQUIRED GLOBAL)
 krait_library(cpu PUBLIC krait_ops PRIVATE hwy::hwy)
+set_target_properties(krait_cpu PROPERTIES UNITY_BUILD OFF)  # a kernel's file includes itself
 
 # Each kernel is compiled once for every target that is left: SSE2, AVX2 and four kinds of AVX-512, or the
 # kinds of NEON. Kernels keep vectors in arrays, which SVE's sizeless types do not allow.

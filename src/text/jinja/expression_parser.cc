@@ -9,7 +9,7 @@
 namespace krait::jinja {
 namespace {
 
-using Kind = Expression::Kind;
+using Form = Expression::Kind;
 
 struct OperatorSyntax {
   std::string_view symbol;
@@ -91,7 +91,7 @@ void ExpressionParser::add_operand(Expression& expression, Expression operand) {
 Expression ExpressionParser::parse_bare_tuple(Rule item) {
   Expression first = (this->*item)();
   if (!sees(",")) return first;
-  Expression tuple = make(Kind::kTuple, {}, std::move(first));
+  Expression tuple = make(Form::kTuple, {}, std::move(first));
   while (accept(",") && !sees(")") && !sees("}}") && !sees("%}") && !sees("in"))
     add_operand(tuple, (this->*item)());
   return tuple;
@@ -105,9 +105,9 @@ Expression ExpressionParser::parse_target() {
     return targets;
   }
   if (constant_named(peek().text)) fail_expecting("a variable");
-  Expression variable = make(Kind::kVariable, expect_name());
+  Expression variable = make(Form::kVariable, expect_name());
   if (!accept(".")) return variable;
-  return make(Kind::kAttribute, expect_name(), std::move(variable));
+  return make(Form::kAttribute, expect_name(), std::move(variable));
 }
 
 Expression ExpressionParser::parse_expression() {
@@ -116,31 +116,31 @@ Expression ExpressionParser::parse_expression() {
   while (accept("if")) {
     Expression condition = parse_or();
     Expression other = accept("else") ? parse_expression() : literal(Undefined());
-    result = make(Kind::kConditional, {}, std::move(result), std::move(condition), std::move(other));
+    result = make(Form::kConditional, {}, std::move(result), std::move(condition), std::move(other));
   }
   return result;
 }
 
 Expression ExpressionParser::parse_or() {
   Expression left = parse_and();
-  while (accept("or")) left = make(Kind::kOr, {}, std::move(left), parse_and());
+  while (accept("or")) left = make(Form::kOr, {}, std::move(left), parse_and());
   return left;
 }
 
 Expression ExpressionParser::parse_and() {
   Expression left = parse_not();
-  while (accept("and")) left = make(Kind::kAnd, {}, std::move(left), parse_not());
+  while (accept("and")) left = make(Form::kAnd, {}, std::move(left), parse_not());
   return left;
 }
 
 Expression ExpressionParser::parse_not() {
   if (!accept("not")) return parse_comparison();
   const DepthGuard guard = descend();
-  return make(Kind::kNot, {}, parse_not());
+  return make(Form::kNot, {}, parse_not());
 }
 
 Expression ExpressionParser::parse_comparison() {
-  Expression chain = make(Kind::kComparison, {}, parse_binary(0));
+  Expression chain = make(Form::kComparison, {}, parse_binary(0));
   while (true) {
     const bool is_not_in = sees("not") && sees("in", 1);
     const std::string_view symbol = is_not_in ? std::string_view("not in") : peek().text;
@@ -160,7 +160,7 @@ Expression ExpressionParser::parse_binary(int precedence) {
         std::ranges::find_if(kOperators, [&](const OperatorSyntax& syntax) { return sees(syntax.symbol); });
     if (found == kOperators.end() || found->precedence < precedence) return left;
     take();
-    left = make(Kind::kBinary, {}, std::move(left), parse_binary(found->precedence + 1));
+    left = make(Form::kBinary, {}, std::move(left), parse_binary(found->precedence + 1));
     left.binary = found->apply;
   }
 }
@@ -169,7 +169,7 @@ Expression ExpressionParser::parse_signed() {
   if (!sees("-") && !sees("+")) return parse_postfix(parse_primary());
   const DepthGuard guard = descend();
   Expression sign = literal(Integer{take().text == "-" ? -1 : 1});
-  Expression result = make(Kind::kBinary, {}, parse_signed(), std::move(sign));
+  Expression result = make(Form::kBinary, {}, parse_signed(), std::move(sign));
   result.binary = apply_sign;
   return result;
 }
@@ -181,7 +181,7 @@ Expression ExpressionParser::parse_filters_and_tests(Expression subject) {
     } else if (accept("is")) {
       subject = parse_test(std::move(subject));
     } else if (sees("(")) {
-      subject = parse_arguments(make(Kind::kCall, {}, std::move(subject)));
+      subject = parse_arguments(make(Form::kCall, {}, std::move(subject)));
     } else {
       return subject;
     }
@@ -189,12 +189,12 @@ Expression ExpressionParser::parse_filters_and_tests(Expression subject) {
 }
 
 Expression ExpressionParser::parse_filter(Expression subject) {
-  return parse_arguments(make(Kind::kFilter, expect_name(), std::move(subject)));
+  return parse_arguments(make(Form::kFilter, expect_name(), std::move(subject)));
 }
 
 Expression ExpressionParser::parse_test(Expression subject) {
   const bool is_negated = accept("not");
-  Expression test = make(Kind::kTest, expect_name(), std::move(subject));
+  Expression test = make(Form::kTest, expect_name(), std::move(subject));
   if (sees("is")) fail_expecting("the end of the test");
   const bool has_bare_argument = peek().kind == Token::Kind::kSymbol
                                      ? sees("[") || sees("{")
@@ -204,20 +204,20 @@ Expression ExpressionParser::parse_test(Expression subject) {
   } else {
     test = parse_arguments(std::move(test));
   }
-  return is_negated ? make(Kind::kNot, {}, std::move(test)) : std::move(test);
+  return is_negated ? make(Form::kNot, {}, std::move(test)) : std::move(test);
 }
 
 Expression ExpressionParser::parse_postfix(Expression subject) {
   while (true) {
     if (accept(".")) {
       subject = peek().kind == Token::Kind::kInteger
-                    ? make(Kind::kItem, {}, std::move(subject), parse_primary())
-                    : make(Kind::kAttribute, expect_name(), std::move(subject));
+                    ? make(Form::kItem, {}, std::move(subject), parse_primary())
+                    : make(Form::kAttribute, expect_name(), std::move(subject));
     } else if (accept("[")) {
       subject = parse_subscript(std::move(subject));
       expect("]");
     } else if (sees("(")) {
-      subject = parse_arguments(make(Kind::kCall, {}, std::move(subject)));
+      subject = parse_arguments(make(Form::kCall, {}, std::move(subject)));
     } else {
       return subject;
     }
@@ -226,8 +226,8 @@ Expression ExpressionParser::parse_postfix(Expression subject) {
 
 Expression ExpressionParser::parse_subscript(Expression subject) {
   Expression start = sees(":") ? literal(None()) : parse_bare_tuple(&ExpressionParser::parse_expression);
-  if (!sees(":")) return make(Kind::kItem, {}, std::move(subject), std::move(start));
-  Expression slice = make(Kind::kSlice, {}, std::move(subject), std::move(start));
+  if (!sees(":")) return make(Form::kItem, {}, std::move(subject), std::move(start));
+  Expression slice = make(Form::kSlice, {}, std::move(subject), std::move(start));
   for (int bound = 0; bound < 2; ++bound) {
     add_operand(slice, accept(":") && !sees(":") && !sees("]") ? parse_expression() : literal(None()));
   }
@@ -257,27 +257,27 @@ Expression ExpressionParser::parse_primary() {
   if (kind == Token::Kind::kName) {
     const Text name = expect_name();
     const auto constant = constant_named(name.view());
-    return constant ? literal(*constant) : make(Kind::kVariable, name);
+    return constant ? literal(*constant) : make(Form::kVariable, name);
   }
   if (kind == Token::Kind::kString) {
     std::string joined;
     while (peek().kind == Token::Kind::kString) joined += take().text;
     return literal(Text(joined));
   }
-  if (accept("[")) return parse_collection(Kind::kList, "]");
-  if (accept("{")) return parse_collection(Kind::kDict, "}");
+  if (accept("[")) return parse_collection(Form::kList, "]");
+  if (accept("{")) return parse_collection(Form::kDict, "}");
   if (!accept("(")) fail_expecting("an expression");
   Expression inner =
-      sees(")") ? make(Kind::kTuple, {}) : parse_bare_tuple(&ExpressionParser::parse_expression);
+      sees(")") ? make(Form::kTuple, {}) : parse_bare_tuple(&ExpressionParser::parse_expression);
   expect(")");
   return inner;
 }
 
-Expression ExpressionParser::parse_collection(Kind kind, std::string_view closing) {
+Expression ExpressionParser::parse_collection(Form kind, std::string_view closing) {
   Expression collection = make(kind, {});
   while (!accept(closing)) {
     add_operand(collection, parse_expression());
-    if (kind == Kind::kDict) {
+    if (kind == Form::kDict) {
       expect(":");
       add_operand(collection, parse_expression());
     }

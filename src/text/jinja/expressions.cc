@@ -6,7 +6,7 @@
 
 namespace krait::jinja {
 
-using Kind = Expression::Kind;
+using Form = Expression::Kind;
 
 DepthGuard Interpreter::step(int line) {
   line_ = line;
@@ -18,28 +18,28 @@ Value Interpreter::evaluate(const Expression& expression, Scope& scope) {
   const DepthGuard guard = step(expression.line);
   const auto& operands = expression.operands;
   switch (expression.kind) {
-    case Kind::kLiteral:
+    case Form::kLiteral:
       return expression.value;
-    case Kind::kVariable:
+    case Form::kVariable:
       return look_up(expression, scope);
-    case Kind::kList:
-    case Kind::kTuple:
-    case Kind::kDict:
+    case Form::kList:
+    case Form::kTuple:
+    case Form::kDict:
       return evaluate_collection(expression, scope);
-    case Kind::kCall:
-    case Kind::kFilter:
-    case Kind::kTest:
+    case Form::kCall:
+    case Form::kFilter:
+    case Form::kTest:
       return evaluate_application(expression, scope);
-    case Kind::kNot:
+    case Form::kNot:
       return !evaluate(operands[0], scope).truthy();
-    case Kind::kAnd:
-    case Kind::kOr:
-      if (Value left = evaluate(operands[0], scope); left.truthy() == (expression.kind == Kind::kOr))
+    case Form::kAnd:
+    case Form::kOr:
+      if (Value left = evaluate(operands[0], scope); left.truthy() == (expression.kind == Form::kOr))
         return left;
       return evaluate(operands[1], scope);
-    case Kind::kComparison:
+    case Form::kComparison:
       return evaluate_comparison(expression, scope);
-    case Kind::kConditional:
+    case Form::kConditional:
       return evaluate(operands[evaluate(operands[1], scope).truthy() ? 0 : 2], scope);
     default:
       return evaluate_strict(expression, scope);
@@ -57,11 +57,11 @@ Value Interpreter::look_up(const Expression& variable, const Scope& scope) {
 Value Interpreter::evaluate_strict(const Expression& expression, Scope& scope) {
   const auto& operands = expression.operands;
   const Value first = evaluate(operands[0], scope);
-  if (expression.kind == Kind::kAttribute) return get_attribute(first, expression.value);
+  if (expression.kind == Form::kAttribute) return get_attribute(first, expression.value);
   const Value second = evaluate(operands[1], scope);
   line_ = expression.line;
-  if (expression.kind == Kind::kItem) return get_item(first, second);
-  if (expression.kind == Kind::kBinary) return expression.binary(first, second);
+  if (expression.kind == Form::kItem) return get_item(first, second);
+  if (expression.kind == Form::kBinary) return expression.binary(first, second);
   const Value stop = evaluate(operands[2], scope);
   return get_slice(first, second, stop, evaluate(operands[3], scope));
 }
@@ -70,8 +70,8 @@ Value Interpreter::evaluate_collection(const Expression& expression, Scope& scop
   std::vector<Value> items;
   items.reserve(expression.operands.size());
   for (const Expression& operand : expression.operands) items.push_back(evaluate(operand, scope));
-  if (expression.kind != Kind::kDict) {
-    return List(std::move(items), expression.kind == Kind::kList ? List::Type::kList : List::Type::kTuple);
+  if (expression.kind != Form::kDict) {
+    return List(std::move(items), expression.kind == Form::kList ? List::Type::kList : List::Type::kTuple);
   }
   Dict dict;
   for (size_t i = 0; i < items.size(); i += 2) dict.set(std::move(items[i]), std::move(items[i + 1]));
@@ -109,8 +109,8 @@ Value Interpreter::evaluate_application(const Expression& expression, Scope& sco
   if (caller != nullptr) arguments.named.set(Text("caller"), *caller);
 
   line_ = expression.line;
-  if (expression.kind == Kind::kFilter) return apply_filter(expression.name(), subject, arguments);
-  if (expression.kind == Kind::kTest) return apply_test(expression.name(), subject, arguments);
+  if (expression.kind == Form::kFilter) return apply_filter(expression.name(), subject, arguments);
+  if (expression.kind == Form::kTest) return apply_test(expression.name(), subject, arguments);
   const auto* function = subject.get_if<Function>();
   if (function == nullptr) subject.reject("a function");
   Value result = (*function)(arguments);

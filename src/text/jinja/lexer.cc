@@ -9,7 +9,7 @@
 namespace krait::jinja {
 namespace {
 
-using Kind = Token::Kind;
+using TokenKind = Token::Kind;
 
 constexpr std::string_view kDigits = "0123456789";
 
@@ -47,8 +47,8 @@ class Lexer {
         read_tag(type == '{' ? "{{" : "{%", type == '{' ? "}}" : "%}");
       }
     }
-    if (!rest().empty()) emit(Kind::kData, rest());
-    emit(Kind::kEnd, "");
+    if (!rest().empty()) emit(TokenKind::kData, rest());
+    emit(TokenKind::kEnd, "");
     return std::move(tokens_);
   }
 
@@ -57,14 +57,14 @@ class Lexer {
   bool is_any(size_t at, std::string_view set) const {
     return at < source_.size() && set.find(source_[at]) != set.npos;
   }
-  void emit(Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
+  void emit(TokenKind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
 
   void advance_to(size_t end) {
     line_ += static_cast<int>(std::count(source_.begin() + at_, source_.begin() + end, '\n'));
     at_ = end;
   }
 
-  void emit_up_to(Kind kind, size_t end) {
+  void emit_up_to(TokenKind kind, size_t end) {
     emit(kind, source_.substr(at_, end - at_));
     advance_to(end);
   }
@@ -93,7 +93,7 @@ class Lexer {
       const bool starts_line = last_line > 0 || at_ == 0 || source_[at_ - 1] == '\n';
       if (starts_line && skip_spaces(data, last_line) == data.size()) data = data.substr(0, last_line);
     }
-    if (!data.empty()) emit(Kind::kData, data);
+    if (!data.empty()) emit(TokenKind::kData, data);
     advance_to(tag + (is_any(tag + 2, "+-") ? 3 : 2));
   }
 
@@ -130,14 +130,14 @@ class Lexer {
   }
 
   void read_tag(std::string_view opening, std::string_view closing) {
-    emit(Kind::kSymbol, opening);
+    emit(TokenKind::kSymbol, opening);
     const int first_line = line_;
     int open_braces = 0;  // the }} that ends two dicts does not end the tag
     while (true) {
       advance_to(skip_spaces(source_, at_));
       if (rest().empty()) throw Error("the '{}' of line {} is not closed", opening, first_line);
       if (const int line = line_; open_braces == 0 && read_closing(closing)) {
-        tokens_.push_back({Kind::kSymbol, std::string(closing), line});
+        tokens_.push_back({TokenKind::kSymbol, std::string(closing), line});
         return;
       }
       open_braces += is_any(at_, "{") - is_any(at_, "}");
@@ -148,13 +148,13 @@ class Lexer {
   void read_token() {
     if (is_any(at_, kDigits)) return read_number();
     if (is_any(at_, "'\"")) return read_string();
-    if (const size_t end = skip_name(at_); end > at_) return emit_up_to(Kind::kName, end);
+    if (const size_t end = skip_name(at_); end > at_) return emit_up_to(TokenKind::kName, end);
     for (const std::string_view symbol : {"**", "//", "==", "!=", "<=", ">="}) {
-      if (rest().starts_with(symbol)) return emit_up_to(Kind::kSymbol, at_ + 2);
+      if (rest().starts_with(symbol)) return emit_up_to(TokenKind::kSymbol, at_ + 2);
     }
     if (!is_any(at_, "+-*/%~[](){}<>=.:|,"))
       throw Error("unexpected character '{}'", encode_utf8(character_at(source_, at_).code));
-    emit_up_to(Kind::kSymbol, at_ + 1);
+    emit_up_to(TokenKind::kSymbol, at_ + 1);
   }
 
   size_t skip_name(size_t at) const {
@@ -170,7 +170,8 @@ class Lexer {
   }
 
   void read_number() {
-    if (source_[at_] == '0' && is_any(at_ + 1, "xXoObB")) return emit_up_to(Kind::kInteger, skip_name(at_));
+    if (source_[at_] == '0' && is_any(at_ + 1, "xXoObB"))
+      return emit_up_to(TokenKind::kInteger, skip_name(at_));
     const size_t whole_end = skip_digits(at_);
     size_t end = whole_end;
     if (source_[at_ - 1] != '.') {  // else it is an index, as in rows.0.1
@@ -178,7 +179,7 @@ class Lexer {
       const size_t exponent = end + (is_any(end + 1, "+-") ? 2 : 1);
       if (is_any(end, "eE") && is_any(exponent, kDigits)) end = skip_digits(exponent);
     }
-    emit_up_to(end == whole_end ? Kind::kInteger : Kind::kFloat, end);
+    emit_up_to(end == whole_end ? TokenKind::kInteger : TokenKind::kFloat, end);
   }
 
   void read_string() {
@@ -192,7 +193,7 @@ class Lexer {
       }
     }
     if (at == source_.size()) throw Error("a string is not closed");
-    emit(Kind::kString, text);
+    emit(TokenKind::kString, text);
     advance_to(at + 1);
   }
 
