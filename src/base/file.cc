@@ -59,7 +59,8 @@ std::string File::read_all(size_t max_bytes) const {
 
 WritableFile::WritableFile(std::filesystem::path path, Access access)
     : path_(std::move(path)),
-      descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (access == Access::kOrdinary ? 0 : O_EXCL),
+      descriptor_(open(path_.c_str(),
+                       O_WRONLY | O_CREAT | O_CLOEXEC | (access == Access::kOrdinary ? 0 : O_EXCL),
                        access == Access::kOrdinary ? 0666 : 0600)) {
   check(descriptor_ >= 0);
 }

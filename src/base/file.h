@@ -42,8 +42,8 @@ class WritableFile {
   void write_at(uint64_t offset, std::string_view bytes) const;
   void sync() const;
 
-  // Until the file closes. Returns false if another process has the lock and it is not to wait. Where the file
-  // system has no locks, it always succeeds.
+  // Until the file closes. Returns false if another process has the lock and it is not to wait. Where the
+  // file system has no locks, it always succeeds.
   bool lock(bool wait) const;
 
  private:

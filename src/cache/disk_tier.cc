@@ -27,9 +27,10 @@ class DiskTier::Namer {
   Piece advance(int length, std::vector<Piece>& blocks) {
     const MemoryShape& shape = tier_.shape_;
     for (int end = round_up(hashed_ + 1, kBlockTokens); shape.has_kv && end <= length; end += kBlockTokens)
-      blocks.push_back({name("block", end), shape.pages_for(end - kBlockTokens), shape.pages_for(end), false, end});
-    return {name("end", length), shape.pages_for(length / kBlockTokens * kBlockTokens), shape.pages_for(length),
-            shape.snapshot_pages > 0, length};
+      blocks.push_back(
+          {name("block", end), shape.pages_for(end - kBlockTokens), shape.pages_for(end), false, end});
+    return {name("end", length), shape.pages_for(length / kBlockTokens * kBlockTokens),
+            shape.pages_for(length), shape.snapshot_pages > 0, length};
   }
 
  private:
@@ -52,10 +53,11 @@ DiskTier::DiskTier(const MemoryShape& shape, SequenceMemory& memory, const DiskO
       model_tag_(identity_.substr(0, kTagDigits) + "-"),
       files_(options.folder, options.max_bytes) {
   const size_t own = files_.names(model_tag_).size();
-  spdlog::info("disk cache: {} files for this model; {} of {} in use", own, format_bytes(files_.stats().bytes),
-               format_bytes(options.max_bytes));
+  spdlog::info("disk cache: {} files for this model; {} of {} in use", own,
+               format_bytes(files_.stats().bytes), format_bytes(options.max_bytes));
   if (const size_t foreign = files_.names("").size() - own; foreign > 0)
-    spdlog::warn("disk cache miss: {} files are for other weights or types, and go as room is needed", foreign);
+    spdlog::warn("disk cache miss: {} files are for other weights or types, and go as room is needed",
+                 foreign);
 }
 
 void DiskTier::store(const Prefix& prefix, bool with_end, int slot, std::span<const int32_t> pages) {

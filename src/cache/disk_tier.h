@@ -17,11 +17,11 @@ struct DiskOptions {
   std::string identity;  // of the weights, and of all else that decides what a page or slot holds
 };
 
-// Prefixes in files, so that they outlast the process. A file's name is the hash of the identity, the salt and all
-// tokens up to its end, so it is found only by what it is right for.
+// Prefixes in files, so that they outlast the process. A file's name is the hash of the identity, the salt
+// and all tokens up to its end, so it is found only by what it is right for.
 //
-// A block file has the pages of kBlockTokens positions, and all that go on from there share it. An end file has the
-// pages after the last block, and then the slot.
+// A block file has the pages of kBlockTokens positions, and all that go on from there share it. An end file
+// has the pages after the last block, and then the slot.
 class DiskTier {
  public:
   static constexpr int kBlockTokens = 8 * kPageTokens;
@@ -31,8 +31,8 @@ class DiskTier {
   // Stores the prefix's blocks, and `with_end` what else it takes to resume after it.
   void store(const Prefix& prefix, bool with_end, int slot, std::span<const int32_t> pages);
 
-  // The slot and the pages hold `held` tokens of the prefix, and the pages from there on are not shared. Makes them
-  // hold as many as it can, and returns that number.
+  // The slot and the pages hold `held` tokens of the prefix, and the pages from there on are not shared.
+  // Makes them hold as many as it can, and returns that number.
   int load(const Prefix& prefix, int held, int slot, std::span<const int32_t> pages);
 
   void flush() { files_.remove_all(model_tag_); }

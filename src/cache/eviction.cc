@@ -10,20 +10,21 @@ using Node = RadixTree::Node;
 
 // Tokens saved for each page, by how likely it is to be wanted.
 //
-// An interval snapshot saves the way from the snapshot before it, so they are thinned evenly. Those may all go, so
-// a place to resume is credited with the way from where its sequence parted from others.
+// An interval snapshot saves the way from the snapshot before it, so they are thinned evenly. Those may all
+// go, so a place to resume is credited with the way from where its sequence parted from others.
 double worth(const Node& node, int64_t age) {
   const Node* earlier = node.parent;
   const auto counts = [&](const Node& other) {
-    return other.has_snapshot() && (node.role == SnapshotRole::kInterval || other.role == SnapshotRole::kShared);
+    return other.has_snapshot() &&
+           (node.role == SnapshotRole::kInterval || other.role == SnapshotRole::kShared);
   };
   while (earlier->parent != nullptr && !counts(*earlier)) earlier = earlier->parent;
 
   size_t freed = node.snapshot.size();
   if (node.children.empty()) {
     freed += node.pages.size();
-    for (const Node* above = node.parent; above != nullptr && above->children.size() == 1 && !above->has_snapshot();
-         above = above->parent) {
+    for (const Node* above = node.parent;
+         above != nullptr && above->children.size() == 1 && !above->has_snapshot(); above = above->parent) {
       freed += above->pages.size();
     }
   }

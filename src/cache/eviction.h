@@ -6,7 +6,8 @@
 
 namespace krait {
 
-// For so many requests after its last use, a snapshot where a sequence is expected to resume outranks all others.
+// For so many requests after its last use, a snapshot where a sequence is expected to resume outranks all
+// others.
 inline constexpr int64_t kProtectedRequests = 256;
 
 // The snapshot that is worth the least, or null. Time is counted in requests.

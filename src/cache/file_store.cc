@@ -83,7 +83,8 @@ FileStore::~FileStore() {
 std::vector<std::string> FileStore::names(std::string_view start) const {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> names;
-  for (auto entry = entries_.lower_bound(start); entry != entries_.end() && entry->first.starts_with(start); ++entry)
+  for (auto entry = entries_.lower_bound(start); entry != entries_.end() && entry->first.starts_with(start);
+       ++entry)
     names.push_back(entry->first);
   return names;
 }
@@ -191,7 +192,8 @@ void FileStore::write(const Write& file) const {
 void FileStore::make_room(int64_t bytes) {
   if (stats_.bytes + bytes <= max_bytes_) return;
   std::multimap<fs::file_time_type, Entries::iterator> by_age;
-  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) by_age.emplace(entry->second.last_use, entry);
+  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry)
+    by_age.emplace(entry->second.last_use, entry);
   for (auto oldest = by_age.begin(); stats_.bytes + bytes > max_bytes_; ++oldest) remove(oldest->second);
 }
 

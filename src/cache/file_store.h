@@ -25,8 +25,9 @@ struct DiskStats {
   int64_t failures = 0;  // files that could not be written, or were not sound when read
 };
 
-// Named byte strings in a folder, within a size limit; the least recently used go first. A file is whole or absent,
-// private to the user and checked when read. Failures are logged and never thrown, except by the constructor.
+// Named byte strings in a folder, within a size limit; the least recently used go first. A file is whole or
+// absent, private to the user and checked when read. Failures are logged and never thrown, except by the
+// constructor.
 //
 // A file is the line "krait-cache VERSION NAME SHA256" and then the bytes of which that is the hash.
 class FileStore {

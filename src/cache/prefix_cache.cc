@@ -8,10 +8,15 @@ namespace krait {
 
 using enum PagePool::Holder;
 using enum SnapshotRole;
+
+namespace {
+
 using Node = RadixTree::Node;
 
 constexpr int kLandmarkSlack = 4;  // tokens
 constexpr int kSnapshotsAhead = 3;
+
+}  // namespace
 
 PrefixCache::PrefixCache(const MemoryShape& shape, SequenceMemory& memory, const CacheOptions& options)
     : shape_(shape), memory_(memory), options_(options), pages_(shape.pages), tree_(shape, pages_) {

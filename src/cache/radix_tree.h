@@ -20,8 +20,8 @@ class RadixTree {
     std::string salt;        // of a root
     int start = 0;
     std::vector<TokenId> tokens;
-    // From the page of `start` on. That one is right from its own beginning, whatever the parent's holds after
-    // `start`: a branch has a copy of its own.
+    // From the page of `start` on. That one is right from its own beginning, whatever the parent's holds
+    // after `start`: a branch has a copy of its own.
     std::vector<int32_t> pages;
     std::map<TokenId, Node*> children;
 

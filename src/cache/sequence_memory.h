@@ -9,8 +9,8 @@
 
 namespace krait {
 
-// A page holds the keys and values of kPageTokens positions, or a part of a snapshot. So one pool of pages is the
-// one budget for both.
+// A page holds the keys and values of kPageTokens positions, or a part of a snapshot. So one pool of pages is
+// the one budget for both.
 struct MemoryShape {
   int pages = 0;
   size_t page_bytes = 0;
@@ -21,7 +21,8 @@ struct MemoryShape {
   int pages_for(int positions) const { return has_kv ? ceil_div(positions, kPageTokens) : 0; }
 };
 
-// The bytes behind the numbers of pages and slots. Operations take effect in order, with each other and with steps.
+// The bytes behind the numbers of pages and slots. Operations take effect in order, with each other and with
+// steps.
 class SequenceMemory {
  public:
   virtual ~SequenceMemory() = default;

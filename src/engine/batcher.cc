@@ -61,7 +61,8 @@ void Batcher::hand_out_answers(std::span<const Chunk> chunks) {
     if (chunks[i].end() == length_before && length_before == generation.prompt_length()) {
       counts_.prompt += length_before;
     }
-    const int accepted = generation.accept(chunks[i], std::span(answers_).subspan(begin, query_ends_[i] - begin));
+    const int accepted =
+        generation.accept(chunks[i], std::span(answers_).subspan(begin, query_ends_[i] - begin));
     counts_.generated += generation.length() - length_before;
     if (!generation.output().failed()) scheduler_.complete(chunks[i], accepted);
   }

@@ -40,7 +40,8 @@ void DeviceMemory::convert(int slot, bool to_int8) {
     if (pool->recurrence) {
       device_->int8_slot({*pool->recurrence, whole, small, to_int8});
     } else {
-      device_->copy_bytes(std::array{ByteCopy{to_int8 ? whole : small, to_int8 ? small : whole, pool->unit_bytes}});
+      device_->copy_bytes(
+          std::array{ByteCopy{to_int8 ? whole : small, to_int8 ? small : whole, pool->unit_bytes}});
     }
     small += pool->int8_bytes();
   }

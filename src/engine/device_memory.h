@@ -15,7 +15,9 @@ class DeviceMemory : public Runner {
   void save_snapshot(int slot, std::span<const int32_t> pages) final;
   void restore_snapshot(std::span<const int32_t> pages, int slot) final;
   void read_page(int32_t page, std::span<std::byte> out) final { device_->read(pages_[page], out); }
-  void write_page(std::span<const std::byte> bytes, int32_t page) final { device_->write(bytes, pages_[page]); }
+  void write_page(std::span<const std::byte> bytes, int32_t page) final {
+    device_->write(bytes, pages_[page]);
+  }
   void read_slot(int slot, std::span<std::byte> out) final { device_->read(slots_[slot], out); }
   void write_slot(std::span<const std::byte> bytes, int slot) final { device_->write(bytes, slots_[slot]); }
 

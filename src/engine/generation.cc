@@ -31,7 +31,8 @@ Generation::Generation(std::shared_ptr<const Request> request, uint64_t seed,
   tokens = request_->prompt;
   cache_salt = request_->cache_salt;
   landmarks = request_->landmarks;
-  max_length = length() + std::min(request_->sampling.max_new_tokens, context.limits.context_length - length());
+  max_length =
+      length() + std::min(request_->sampling.max_new_tokens, context.limits.context_length - length());
   if (request_->logprobs && request_->logprobs->prompt_start.value_or(length()) < length() - 1)
     most_reused = *request_->logprobs->prompt_start;
 }
@@ -53,7 +54,8 @@ void Generation::fill_step(const Chunk& chunk, std::vector<TokenId>& step_tokens
 }
 
 int Generation::accept(const Chunk& chunk, std::span<const TokenLogprob> answers) {
-  constexpr const char* kNoChoice = "no token can be chosen: the model's logits are not finite, or every token is banned";
+  constexpr const char* kNoChoice =
+      "no token can be chosen: the model's logits are not finite, or every token is banned";
   output_.preemptions = preemptions;
   output_.cached_tokens = reused;
   const bool is_read = chunk.end() == length();
@@ -70,7 +72,8 @@ int Generation::accept(const Chunk& chunk, std::span<const TokenLogprob> answers
   int accepted = 0;
   for (const TokenLogprob& drawn : draws) {
     drawn.token == kNoToken ? fail(kNoChoice) : append(drawn, drawing_->candidates[accepted]);
-    if (output_.finished() || accepted == std::ssize(chunk.drafts) || drawn.token != chunk.drafts[accepted]) break;
+    if (output_.finished() || accepted == std::ssize(chunk.drafts) || drawn.token != chunk.drafts[accepted])
+      break;
     ++accepted;
   }
   if (context_.limits.rollback > 0 && (length() - accepted > prompt_length() + 1 || !chunk.drafts.empty())) {
@@ -98,7 +101,8 @@ TokenQuery Generation::score_query(int row, OutputToken& token) const {
           .scored = token.named};
 }
 
-void Generation::add_draw_queries(int row, std::span<const TokenId> drafts, std::vector<TokenQuery>& queries) {
+void Generation::add_draw_queries(int row, std::span<const TokenId> drafts,
+                                  std::vector<TokenQuery>& queries) {
   if (!drawing_) drawing_.emplace(*request_, context_);
   Drawing& drawing = *drawing_;
   drawing.candidates.assign(1 + drafts.size(), {});

@@ -32,8 +32,8 @@ class Runner : public SequenceMemory {
   // Whether a sequence of the last run() has come out with a finite state, keys and values.
   virtual bool is_finite(size_t sequence) const = 0;
 
-  // Like run(), with the draft model or head, which has its own part of each slot and page. It may weigh only the
-  // likelier tokens of the vocabulary.
+  // Like run(), with the draft model or head, which has its own part of each slot and page. It may weigh only
+  // the likelier tokens of the vocabulary.
   virtual void draft(const Step& step, std::span<const TokenQuery> queries,
                      std::span<TokenLogprob> answers) = 0;
 };

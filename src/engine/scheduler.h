@@ -38,8 +38,8 @@ class SlotListener {
 };
 
 // Decides what each step computes. Sequences start in order of arrival, once a slot and the pages for
-// their known tokens can be had, from as far in as the cache allows. When a growing one finds no page, the youngest
-// gives up all that it holds and starts again later, so the oldest always advances.
+// their known tokens can be had, from as far in as the cache allows. When a growing one finds no page, the
+// youngest gives up all that it holds and starts again later, so the oldest always advances.
 class Scheduler {
  public:
   Scheduler(const RunnerLimits& limits, PrefixCache& cache, SlotListener* listener = nullptr);
@@ -49,8 +49,8 @@ class Scheduler {
   // What it has computed is cached if it is sound.
   void remove(Sequence& sequence, bool is_sound);
 
-  // Before the next call, each chunk must be completed or its sequence removed as unsound, and each sequence that
-  // has nothing pending must be removed.
+  // Before the next call, each chunk must be completed or its sequence removed as unsound, and each sequence
+  // that has nothing pending must be removed.
   std::span<Chunk> next_step();
 
   // The chunk has run, and so many of its drafts have joined the sequence.

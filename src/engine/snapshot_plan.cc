@@ -6,7 +6,8 @@
 namespace krait {
 namespace {
 
-// A prompt that comes again, perhaps with another timestamp at its end, resumes about this far before the end.
+// A prompt that comes again, perhaps with another timestamp at its end, resumes about this far before the
+// end.
 constexpr int kLeastTail = 16;
 constexpr int kMostTail = 32;
 

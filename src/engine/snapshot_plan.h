@@ -4,8 +4,8 @@
 
 namespace krait {
 
-// Sets where a sequence that has just started is to leave snapshots. The cache knew `matched` of its tokens, and
-// had the state for `sequence.computed` of them.
+// Sets where a sequence that has just started is to leave snapshots. The cache knew `matched` of its tokens,
+// and had the state for `sequence.computed` of them.
 void plan_stops(Sequence& sequence, int matched);
 
 // A stop that the sequence has passed is ignored.

@@ -30,7 +30,9 @@ void Attention::forward(Device& device, Rows input, const Norm& norm) const {
   out_.accumulate(device, mixed);
 }
 
-void Attention::record(Device& device, Rows input, const Norm& norm) const { attend(device, input, norm, {}); }
+void Attention::record(Device& device, Rows input, const Norm& norm) const {
+  attend(device, input, norm, {});
+}
 
 void Attention::attend(Device& device, Rows input, const Norm& norm, Rows output) const {
   device.attention({.shape = shape_,

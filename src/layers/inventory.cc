@@ -16,7 +16,8 @@ const Matrix& Inventory::matrix(std::vector<TensorPart> parts, MatrixRole role, 
       .outputs = gated ? rows / 2 : rows,
       .inputs = static_cast<int>(parts[0].transposed ? parts[0].rows() : parts[0].columns()),
       .gated = gated};
-  return matrices.emplace_back(WeightMatrix{std::move(parts), role, {shape}, mtp_tensor.empty() ? use : 0}).packed;
+  return matrices.emplace_back(WeightMatrix{std::move(parts), role, {shape}, mtp_tensor.empty() ? use : 0})
+      .packed;
 }
 
 const WeightVector& Inventory::vector(std::vector<TensorPart> parts,

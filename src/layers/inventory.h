@@ -110,7 +110,8 @@ struct Inventory {
   // `unread_prefixes`.
   std::string layers_prefix;
   std::vector<std::string> unread_prefixes;
-  // Once a head for multi-token prediction has begun, a tensor that it needs. All that is listed later is its own.
+  // Once a head for multi-token prediction has begun, a tensor that it needs. All that is listed later is its
+  // own.
   std::string mtp_tensor;
 
   const Matrix& matrix(std::vector<TensorPart> parts, MatrixRole role = MatrixRole::kProjection,

@@ -60,7 +60,8 @@ void LatentAttention::forward(Device& device, Rows input, const Norm& norm) cons
   const LinearOp products[] = {query_.operation(input, norm), latent_.operation(input, norm)};
   device.linears(products);
   const Rows mixed = mixed_->rows(input.count, shape_.output_width());
-  const Rows queries = query_up_ ? query_up_->apply(device, products[0].output, query_norm_) : products[0].output;
+  const Rows queries =
+      query_up_ ? query_up_->apply(device, products[0].output, query_norm_) : products[0].output;
   attend(device, queries, products[1].output, mixed);
   out_.accumulate(device, mixed);
 }
@@ -70,18 +71,17 @@ void LatentAttention::record(Device& device, Rows input, const Norm& norm) const
 }
 
 void LatentAttention::attend(Device& device, Rows queries, Rows latents, Rows output) const {
-  device.latent_attention(
-      {.shape = shape_,
-       .queries = queries,
-       .latents = latents,
-       .latent_norm = latent_norm_.get(),
-       .rotary = rotary_ ? rotary_->table(latents.count) : Rows{},
-       .scale = scale_,
-       .expansion = *expansion_,
-       .key_absorbers = key_absorbers_,
-       .value_expanders = value_expanders_,
-       .cache = cache_->get(),
-       .output = output});
+  device.latent_attention({.shape = shape_,
+                           .queries = queries,
+                           .latents = latents,
+                           .latent_norm = latent_norm_.get(),
+                           .rotary = rotary_ ? rotary_->table(latents.count) : Rows{},
+                           .scale = scale_,
+                           .expansion = *expansion_,
+                           .key_absorbers = key_absorbers_,
+                           .value_expanders = value_expanders_,
+                           .cache = cache_->get(),
+                           .output = output});
 }
 
 }  // namespace krait

@@ -46,7 +46,8 @@ void Decoder::add_block(const std::string& block, std::unique_ptr<Layer> mixer,
 
 void Decoder::begin_mtp_head(const MtpNames& names) {
   inventory_->mtp_tensor = names.projection + ".weight";
-  mtp_ = std::make_unique<MtpHead>(*inventory_, MtpHost{sizes_, norm_style_, embedding_, head_, rotary_}, names);
+  mtp_ =
+      std::make_unique<MtpHead>(*inventory_, MtpHost{sizes_, norm_style_, embedding_, head_, rotary_}, names);
 }
 
 Rows Decoder::forward(Device& device, int rows) const {

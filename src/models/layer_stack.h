@@ -20,7 +20,8 @@ class LayerStack {
   // A `twin` reads the same input, and both add to the stream.
   void add(const std::string& norm_module, std::unique_ptr<Layer> layer, std::unique_ptr<Layer> twin) {
     if (twin) shared_input_ = &inventory_->scratch(Scratch::kSharedInput, hidden_);
-    layers_.push_back({Norm(*inventory_, norm_module, hidden_, norm_style_), std::move(layer), std::move(twin)});
+    layers_.push_back(
+        {Norm(*inventory_, norm_module, hidden_, norm_style_), std::move(layer), std::move(twin)});
   }
 
   Rows residual(int rows) const { return residual_->rows(rows, hidden_); }

@@ -28,18 +28,20 @@ struct MtpHost {
 };
 
 // A head for multi-token prediction. From a token and the hidden state of the position before it, one block
-// makes a hidden state of its own, which predicts the next token and stands in for the model's in the next draft.
+// makes a hidden state of its own, which predicts the next token and stands in for the model's in the next
+// draft.
 //
-// The block's key and value are filed under the token's position, not the hidden state's. They then depend on no
-// later token, and can be shared like the model's own; the hidden state that a cache hit ends with is in the
-// slot. Position 0 has no entry.
+// The block's key and value are filed under the token's position, not the hidden state's. They then depend on
+// no later token, and can be shared like the model's own; the hidden state that a cache hit ends with is in
+// the slot. Position 0 has no entry.
 class MtpHead final : public Model {
  public:
   MtpHead(Inventory& inventory, const MtpHost& host, const MtpNames& names);
 
   LayerStack& layers() { return layers_; }
 
-  // Takes in a step of the model, given its hidden states before its final norm, and leaves those as they are.
+  // Takes in a step of the model, given its hidden states before its final norm, and leaves those as they
+  // are.
   void follow(Device& device, Rows hidden, RmsNorm final_norm) const;
 
   const ModelSizes& sizes() const override { return host_.sizes; }

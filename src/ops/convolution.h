@@ -17,7 +17,9 @@ struct ConvolutionShape {
 
   // What a slot keeps of earlier tokens, in whole cache lines.
   int window_rows() const { return taps > 1 ? taps - 1 + rollback : 0; }
-  size_t window_floats() const { return round_up(static_cast<size_t>(window_rows()) * channels, kPanelWidth); }
+  size_t window_floats() const {
+    return round_up(static_cast<size_t>(window_rows()) * channels, kPanelWidth);
+  }
   size_t window_bytes() const { return sizeof(float) * window_floats(); }
 };
 

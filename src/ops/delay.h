@@ -7,7 +7,8 @@
 
 namespace krait {
 
-// A slot's copy of one vector for each of its latest positions, so that a token can use that of the token before.
+// A slot's copy of one vector for each of its latest positions, so that a token can use that of the token
+// before.
 struct DelayLine {
   int width = 0;
   int rollback = 0;  // the most tokens that can be taken back

@@ -28,7 +28,8 @@ struct ByteCopy {
 };
 
 // What a back end provides. Pointers in operations are device memory, which the host never reads.
-// Operations take effect in order but may run later; only those that fill host memory wait. One thread calls a device.
+// Operations take effect in order but may run later; only those that fill host memory wait. One thread calls
+// a device.
 //
 // A row's result depends on its own sequence alone, down to the last bit: not on the other rows, on how
 // the sequence was cut into steps, or on the number of threads. The one exception is latent attention
@@ -56,8 +57,8 @@ class Device {
   // Row r of the output becomes row tokens[r] of the table, times `scale`.
   virtual void embed(const Matrix& table, float scale, Rows output) = 0;
   virtual void copy(Rows input, RmsNorm norm, Rows output) = 0;
-  // Each row of the output becomes the vector of the position before: a row of the input, or at the start of a
-  // run what the line remembers. Position 0 gets zeros.
+  // Each row of the output becomes the vector of the position before: a row of the input, or at the start of
+  // a run what the line remembers. Position 0 gets zeros.
   virtual void recall(Rows input, const DelayLine& line, Rows output) = 0;
   virtual void remember(Rows input, const DelayLine& line) = 0;
   virtual void rotary(const RotaryOp& op) = 0;
@@ -71,7 +72,8 @@ class Device {
   virtual void mamba2(const Mamba2Op& op) = 0;
   virtual void short_convolution(const ShortConvolutionOp& op) = 0;
 
-  // finite[i] tells whether sequence i's last final row is finite. A NaN in its state or keys would reach that.
+  // finite[i] tells whether sequence i's last final row is finite. A NaN in its state or keys would reach
+  // that.
   virtual void check_finite(Rows hidden, std::span<uint8_t> finite) = 0;
 
   // Row i of the output becomes row queries[i].row of the input.

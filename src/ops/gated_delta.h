@@ -22,7 +22,7 @@ struct GatedDeltaOp {
   const float* dt_bias = nullptr;  // [decays_width]
   RmsNorm output_norm;             // over value_dim
   bool sigmoid_gate = false;       // or else silu
-  Strided slots;  // slot_bytes of each, laid out as the device likes
+  Strided slots;                   // slot_bytes of each, laid out as the device likes
   Rows output;
 };
 

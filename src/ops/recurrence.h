@@ -38,16 +38,21 @@ struct RecurrenceShape {
   }
 
   // The parts of a slot, each a whole number of cache lines.
-  size_t key_ring_bytes() const { return sizeof(float) * (vector_decay ? 2 : 1) * ring_records() * key_stride(); }
+  size_t key_ring_bytes() const {
+    return sizeof(float) * (vector_decay ? 2 : 1) * ring_records() * key_stride();
+  }
   size_t state_bytes() const { return size_of(format.type) * key_dim * value_stride(); }
   // Deltas and alphas, a scale for each strip of the state, and the position that the state has reached.
   size_t value_ring_bytes() const {
-    return sizeof(float) * round_up(ring_records() * (value_stride() + 1) + value_stride() / kPanelWidth + 1, 16);
+    return sizeof(float) *
+           round_up(ring_records() * (value_stride() + 1) + value_stride() / kPanelWidth + 1, 16);
   }
   size_t slot_bytes() const { return bytes_with(state_bytes()); }
 
   // A slot whose states are int8, with a scale for each element of a key.
-  size_t int8_state_bytes() const { return round_up(key_dim * value_stride(), 64) + sizeof(float) * key_stride(); }
+  size_t int8_state_bytes() const {
+    return round_up(key_dim * value_stride(), 64) + sizeof(float) * key_stride();
+  }
   size_t int8_slot_bytes() const { return bytes_with(int8_state_bytes()); }
 
  private:

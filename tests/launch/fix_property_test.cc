@@ -80,7 +80,7 @@ class FixProperty : public testing::Test {
   }
 
  private:
-  std::mt19937 random_{20};  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random_{20};
 };
 
 // Through the words, as a user who pastes them would find out.

@@ -37,7 +37,7 @@ class DeviceTest : public testing::TestWithParam<std::string> {
 };
 
 #define KRAIT_DEVICE_SUITE(Suite)                                                 \
-  using Suite = DeviceTest;                                                       \
+  using Suite = DeviceTest; /* NOLINT(bugprone-macro-parentheses) */              \
   INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::ValuesIn(cpu_instruction_sets()), \
                            [](const auto& set) { return set.param; })
 

@@ -155,6 +155,7 @@ Bind bind_latent(const LatentShape& shape, bool rotated, LatentPath path, const 
         .cache = make_cache(device, shape.kv())};
     return [=, &device](Rows input) mutable {
       std::vector<const Matrix*> matrices;
+      matrices.reserve(keys.size() + values.size());
       for (const Matrix& matrix : keys) matrices.push_back(&matrix);
       for (const Matrix& matrix : values) matrices.push_back(&matrix);
       op.key_absorbers = std::span(matrices).first(shape.heads);

@@ -30,7 +30,8 @@ struct Codes {
                 },
             .scale =
                 [=, this](int row, int index) {
-                  const auto seed = static_cast<float>((first + row) * 7 + index / shape.scaling.span);
+                  const int span = index / shape.scaling.span;
+                  const auto seed = static_cast<float>((first + row) * 7 + span);
                   return Scale{std::sin(seed) / 300, shape.scaling.offsets ? std::cos(seed) / 50 : 0};
                 },
             .order = order};

@@ -11,8 +11,9 @@ namespace krait::cpu::HWY_NAMESPACE {
 namespace {
 
 void run_copy_rows(Context& context, Rows input, RmsNorm norm, Rows output) {
-  context.pool.run(input.count, [&](int row, int /*thread*/)
-                                    HWY_ATTR { normalize(input.row(row), norm, input.width, output.row(row)); });
+  context.pool.run(input.count, [&](int row, int /*thread*/) HWY_ATTR {
+    normalize(input.row(row), norm, input.width, output.row(row));
+  });
 }
 
 }  // namespace

@@ -87,7 +87,9 @@ class ExpandedAttention {
     auto* scores = workspace.get<float>(kPageTokens * (kScoreStride + wholes_.stride()) +
                                         table.size() * shape.page_bytes() / sizeof(float));
     const Partial next{scores + kPageTokens * kScoreStride, wholes_.values};
-    const KvHead pages(shape, {.pages = {reinterpret_cast<std::byte*>(next.row(kPageTokens)), shape.page_bytes()}}, table, 0);
+    const KvHead pages(shape,
+                       {.pages = {reinterpret_cast<std::byte*>(next.row(kPageTokens)), shape.page_bytes()}},
+                       table, 0);
     lay_out(head, length, pages);
 
     for (size_t i = share; i < blocks_.size(); i += shares) {

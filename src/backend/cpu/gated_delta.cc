@@ -47,7 +47,8 @@ class KeyHeadTask {
     for (const ChannelRange range : {queries_, keys_, values_}) convolution_.prefetch_window(range);
     const Stretch first(run_, length_, 0);
     keys_of(first).prefetch_through(first.first_record);
-    for (int member = 0; member < group_; ++member) head_of(first, member).prefetch_through(first.first_record);
+    for (int member = 0; member < group_; ++member)
+      head_of(first, member).prefetch_through(first.first_record);
 
     if (run_.sequence->starts_empty) slot_.clear_keys(key_head_);
     for (int member = 0; member < group_; ++member) head_of(first, member).begin_run();
@@ -62,8 +63,12 @@ class KeyHeadTask {
  private:
   KeyBlock keys_of(const Stretch& stretch) const { return {shape_, slot_.keys(key_head_, stretch.block)}; }
   RecurrentHead head_of(const Stretch& stretch, int member) const {
-    return {slot_, key_head_ * group_ + member, run_, stretch.block,
-            spares_ + member * RecurrentHead::spare_floats(shape_), scratch_};
+    return {slot_,
+            key_head_ * group_ + member,
+            run_,
+            stretch.block,
+            spares_ + member * RecurrentHead::spare_floats(shape_),
+            scratch_};
   }
   float* overlaps(int probe) const { return overlaps_ + probe * kMaxRingLength; }
 

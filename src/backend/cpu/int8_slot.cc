@@ -27,7 +27,8 @@ struct Int8State {
       scales()[row] = hn::ReduceMax(kFloats, largest) / 127;
       const Floats inverse = splat(1 / scales()[row]);
       for_row(row, [&](int i) KRAIT_INLINE_LAMBDA {
-        hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(hn::Mul(load(state + i), inverse))), bytes, codes() + i);
+        hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(hn::Mul(load(state + i), inverse))), bytes,
+                   codes() + i);
       });
     }
   }

@@ -170,9 +170,12 @@ class Product {
   InputGroup* inputs_of(int tile) const {
     return inputs_ + static_cast<size_t>(first_row(tile)) * layout_.groups;
   }
-  int panel_count() const { return op_.panels.empty() ? layout_.panels : static_cast<int>(op_.panels.size()); }
+  int panel_count() const {
+    return op_.panels.empty() ? layout_.panels : static_cast<int>(op_.panels.size());
+  }
   const std::byte* panel(int index) const {
-    return op_.weights.data + (index < std::ssize(op_.panels) ? op_.panels[index] : index) * layout_.panel_bytes;
+    return op_.weights.data +
+           (index < std::ssize(op_.panels) ? op_.panels[index] : index) * layout_.panel_bytes;
   }
 
   // The memory bus idles between two panels, so this loop does nothing that it need not.
@@ -184,8 +187,7 @@ class Product {
     for (int index = first_index; index < end_index; ++index) {
       const int second = index + plan_.spacing;
       const std::byte* panels[] = {panel(index), panel(second)};
-      (second < panel_count() ? multiply_tile<1, 2, Format> : multiply_tile<1, 1, Format>)(panels, out,
-                                                                                            pass);
+      (second < panel_count() ? multiply_tile<1, 2, Format> : multiply_tile<1, 1, Format>)(panels, out, pass);
       write(sums[0], sums[1], op_.output.data, index * kPanelWidth);
       if (second < panel_count() && !gated) write(sums[1], sums[1], op_.output.data, second * kPanelWidth);
     }

@@ -36,8 +36,7 @@ class Mamba2Job {
   void run() const {
     ThreadPool& pool = context_.pool;
     const int groups = sequences_ * shape_.key_heads;
-    const int parts =
-        std::min(pool.size(), ceil_div(op_.input.count, sequences_ * kTokensPerTask));
+    const int parts = std::min(pool.size(), ceil_div(op_.input.count, sequences_ * kTokensPerTask));
     pool.run(parts * groups, [&](int task, int /*thread*/) HWY_ATTR {
       const Group group = group_at(task % groups);
       const int part = task / groups;
@@ -74,7 +73,7 @@ class Mamba2Job {
 
   // What a group's heads have in common over one stretch. Each array is indexed by record.
   struct Common {
-    KeyBlock ring;     // with the keys that were in the slot's ring before
+    KeyBlock ring;    // with the keys that were in the slot's ring before
     float* queries;   // [length_][key_stride_]
     float* overlaps;  // [length_][length_]
     float* steps;     // [length_][group_]
@@ -169,7 +168,8 @@ class Mamba2Job {
     group.convolution.remember(values);
   }
 
-  HWY_INLINE void advance(const Group& group, const Stretch& stretch, const Common& common, int member, const RecurrentHead& state, float* projected) const {
+  HWY_INLINE void advance(const Group& group, const Stretch& stretch, const Common& common, int member,
+                          const RecurrentHead& state, float* projected) const {
     const int head = group.index * group_ + member;
     const ChannelRange values{head * shape_.value_dim, shape_.value_dim};
     state.project(common.queries + stretch.first_record * key_stride_, stretch.count, projected);
@@ -224,7 +224,7 @@ class Mamba2Job {
   Context& context_;
   const Mamba2Op& op_;
   const RecurrenceShape& shape_;
-  int group_;  // heads in a group
+  int group_;   // heads in a group
   int length_;  // of a block
   int key_stride_;
   int width_;

@@ -146,7 +146,8 @@ class RecurrentHead {
   HWY_NOINLINE void begin_run() const {
     if (run_.sequence->starts_empty) return own_.clear();
     for (int block = own_.folded(); block < block_; block += length_) {
-      const RecurrentHead earlier(slot_, index_, run_, block, reinterpret_cast<float*>(spare_.memory), scratch_);
+      const RecurrentHead earlier(slot_, index_, run_, block, reinterpret_cast<float*>(spare_.memory),
+                                  scratch_);
       earlier.fold({shape_, slot_.keys(index_ / shape_.group(), block)});
     }
   }

@@ -30,7 +30,8 @@ struct HeadLayout {
   }
 };
 
-// One layer's part of a slot: the convolution's window, and then for each key head its ring and its value heads.
+// One layer's part of a slot: the convolution's window, and then for each key head its ring and its value
+// heads.
 struct SlotLayout {
   const RecurrenceShape& shape;
   std::byte* memory;
@@ -43,7 +44,9 @@ struct SlotLayout {
     return reinterpret_cast<float*>(start_of(key_head)) +
            block % shape.ring_records() * (shape.vector_decay ? 2 : 1) * shape.key_stride();
   }
-  void clear_keys(int key_head) const { std::fill_n(start_of(key_head), shape.key_ring_bytes(), std::byte{}); }
+  void clear_keys(int key_head) const {
+    std::fill_n(start_of(key_head), shape.key_ring_bytes(), std::byte{});
+  }
 
   HeadLayout head(int index) const {
     return {shape,

@@ -27,8 +27,8 @@ inline constexpr int kNoiseVectors = 4;
 inline constexpr int kDrawsPerRow = kPanelWidth / NoiseSite::kValuesPerDraw;
 inline constexpr int kNoiseRows = kNoiseVectors * (kLanes / 2) / kDrawsPerRow;
 
-// out[kNoiseRows][kPanelWidth] = site.noise(first_row + r, first_column + c). Each Philox word has a 64-bit lane
-// to itself, where one multiplication gives both halves of a product; the lane's upper half is ignored.
+// out[kNoiseRows][kPanelWidth] = site.noise(first_row + r, first_column + c). Each Philox word has a 64-bit
+// lane to itself, where one multiplication gives both halves of a product; the lane's upper half is ignored.
 HWY_INLINE void draw_noise(const NoiseSite& site, int first_row, int first_column, uint16_t* out) {
   const hn::Repartition<uint64_t, FloatTag> wide;
   const hn::RebindToUnsigned<FloatTag> words;
@@ -77,15 +77,16 @@ HWY_INLINE Floats round_stochastically(Floats values, const uint16_t* noise) {
   const Floats sizes = hn::Abs(values);
   const Ints added = hn::ShiftRight<16 - kNarrow.cut_bits>(
       hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<uint16_t, FloatTag>(), noise)));
-  const Floats lift = hn::IfThenElseZero(hn::Lt(sizes, splat(kNarrow.least_normal)), splat(kNarrow.least_normal));
+  const Floats lift =
+      hn::IfThenElseZero(hn::Lt(sizes, splat(kNarrow.least_normal)), splat(kNarrow.least_normal));
   const Ints bits = hn::Add(hn::BitCast(kInts, hn::Add(sizes, lift)), added);
   const Floats rounded =
       hn::Sub(hn::BitCast(kFloats, hn::And(bits, hn::Set(kInts, -(1 << kNarrow.cut_bits)))), lift);
   return hn::IfThenElse(hn::Le(sizes, splat(kNarrow.largest)), hn::CopySignToAbs(rounded, values), values);
 }
 
-// An element is its stored value times the scale. That is 1, unless a finite element outgrows the type: then it
-// is the power of two that makes room.
+// An element is its stored value times the scale. That is 1, unless a finite element outgrows the type: then
+// it is the power of two that makes room.
 template <class T>
 struct StateStrip {
   static constexpr DType kType = hwy::IsSame<T, hwy::float16_t>() ? DType::kF16 : DType::kBF16;
@@ -127,7 +128,8 @@ struct StateStrip {
     Ints largest = hn::Zero(kInts);  // as integers, whose maximum has the shorter latency
     for (int i = 0; i < rows * kPanelWidth; i += kLanes) {
       const Floats sizes = hn::Abs(load(values + i));
-      largest = hn::Max(largest, hn::BitCast(kInts, hn::IfThenElseZero(hn::Lt(sizes, splat(INFINITY)), sizes)));
+      largest =
+          hn::Max(largest, hn::BitCast(kInts, hn::IfThenElseZero(hn::Lt(sizes, splat(INFINITY)), sizes)));
     }
     const auto size = std::bit_cast<float>(hn::ReduceMax(kInts, largest));
     float power = 1;

@@ -19,7 +19,8 @@ bool is_intact(const fs::path& path, const HubFile& expected) {
   if (file.size() != expected.size) return false;
   if (is_hex_digest(expected.etag, kSha256Digits)) return Digest().add(file).hex() == expected.etag;
   if (!is_hex_digest(expected.etag, kSha1Digits)) return true;
-  return Digest(Digest::Kind::kSha1).add(fmt::format("blob {}{}", expected.size, '\0')).add(file).hex() == expected.etag;
+  return Digest(Digest::Kind::kSha1).add(fmt::format("blob {}{}", expected.size, '\0')).add(file).hex() ==
+         expected.etag;
 }
 
 // True if it went on from earlier bytes.

@@ -9,8 +9,8 @@
 namespace krait {
 
 // The tokens that a draft may be, in whole panels of the head's rows: the start of the vocabulary, where a
-// tokenizer puts its commonest tokens, and those that lie beside any that was seen of late. So a draft reads a
-// fraction of the head, in whatever language.
+// tokenizer puts its commonest tokens, and those that lie beside any that was seen of late. So a draft reads
+// a fraction of the head, in whatever language.
 class DraftVocabulary {
  public:
   explicit DraftVocabulary(int vocab_size);

@@ -8,8 +8,8 @@
 
 namespace krait {
 
-// Finds the earlier place in a sequence that ends most like it, and guesses that the same follows. It looks at no
-// other sequence, so nothing can be learnt of one from another's speed.
+// Finds the earlier place in a sequence that ends most like it, and guesses that the same follows. It looks
+// at no other sequence, so nothing can be learnt of one from another's speed.
 class NgramDrafter final : public Drafter {
  public:
   void extend(std::span<Proposal* const> proposals) override;

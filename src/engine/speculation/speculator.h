@@ -25,7 +25,8 @@ struct SpeculationStats {
 class Speculator final : public SlotListener {
  public:
   // Unless it is `adaptive`, it fills all the room that a chunk has.
-  Speculator(std::unique_ptr<Drafter> drafter, bool adaptive) : drafter_(std::move(drafter)), adaptive_(adaptive) {}
+  Speculator(std::unique_ptr<Drafter> drafter, bool adaptive)
+      : drafter_(std::move(drafter)), adaptive_(adaptive) {}
 
   // For each step, in this order: before it runs, right after, and once the sequences have their new tokens.
   void propose(std::span<Chunk> chunks);

@@ -42,7 +42,7 @@ const Value& read(const State& state, Setting setting, Truth& truth) {
 }
 
 template <class Test>
-Condition on_subject(Subject subject, std::string_view predicate, Test test) {
+Condition on_subject(Subject subject, std::string_view predicate, const Test& test) {
   std::string name(info_of(subject.own).name);
   if (subject.base != subject.own) name += fmt::format(" (else {})", info_of(subject.base).name);
   return leaf(fmt::format("{} {}", name, predicate), [=](const State& state) {
@@ -55,7 +55,7 @@ Condition on_subject(Subject subject, std::string_view predicate, Test test) {
 }
 
 template <class Test>
-Condition model_leaf(std::string text, Test test) {
+Condition model_leaf(std::string text, const Test& test) {
   return leaf(std::move(text), [=](const State& state) {
     const ModelFacts* model = state.scenario.model;
     return model == nullptr ? Truth{.needs_model = true} : Truth{test(*model)};

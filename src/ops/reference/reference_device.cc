@@ -94,7 +94,8 @@ class ReferenceDevice final : public Device {
     for_each_token([&](const SequenceStep& sequence, int row, int position) {
       if (position + 1 != sequence.final_end()) return;
       const auto is_finite = [](float value) { return std::isfinite(value); };
-      finite[&sequence - step_.sequences.data()] = std::ranges::all_of(std::span(hidden.row(row), hidden.width), is_finite);
+      finite[&sequence - step_.sequences.data()] =
+          std::ranges::all_of(std::span(hidden.row(row), hidden.width), is_finite);
     });
   }
 

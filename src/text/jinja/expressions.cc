@@ -6,7 +6,11 @@
 
 namespace krait::jinja {
 
+namespace {
+
 using Form = Expression::Kind;
+
+}  // namespace
 
 DepthGuard Interpreter::step(int line) {
   line_ = line;

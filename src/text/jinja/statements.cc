@@ -7,7 +7,11 @@
 
 namespace krait::jinja {
 
+namespace {
+
 using Kind = Statement::Kind;
+
+}  // namespace
 
 Text Interpreter::render(const Block& root) {
   Text out;
