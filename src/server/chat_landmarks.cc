@@ -9,7 +9,7 @@ namespace {
 
 constexpr const char* kUnlikelyText = "\u00A4";  // for a message to start with
 
-bool has_role(const Json& message, const char* role) { return message.at("role") == role; }
+bool is_from(const Json& message, const char* role) { return message.at("role") == role; }
 
 }  // namespace
 
@@ -32,12 +32,12 @@ std::vector<Landmark> find_chat_landmarks(const ChatTemplate& chat_template, con
 
   size_t leading = 0;
   while (leading < messages.size() &&
-         (has_role(messages[leading], "system") || has_role(messages[leading], "developer")))
+         (is_from(messages[leading], "system") || is_from(messages[leading], "developer")))
     ++leading;
   add(leading, {"user"}, kShared);  // another chat with the same instructions and tools
-  if (has_role(messages.back(), "assistant")) return landmarks;
+  if (is_from(messages.back(), "assistant")) return landmarks;
   add(messages.size(), {"assistant", "user"}, kTurn);
-  const bool asks = has_role(messages.back(), "user");
+  const bool asks = is_from(messages.back(), "user");
   if (!asks || input.tools != nullptr)
     add(messages.size(), {"assistant"}, kTurn);  // a tool loop's next round
   if (asks && messages.size() > leading + 1) add(messages.size() - 1, {"user"}, kInterval);  // an edit

@@ -56,4 +56,19 @@ class Field {
   std::string name_;
 };
 
+template <>
+bool Field::as() const;
+template <>
+int Field::as() const;
+template <>
+uint64_t Field::as() const;
+template <>
+float Field::as() const;
+template <>
+std::string Field::as() const;
+template <>
+std::vector<int> Field::as() const;
+template <>
+std::vector<std::string> Field::as() const;
+
 }  // namespace krait

@@ -217,7 +217,7 @@ void add_item(const Field& item, ChatRequest& chat) {
   }
 }
 
-ChatRequest read_request(const Service& service, const Field& body) {
+ChatRequest read_response_request(const Service& service, const Field& body) {
   ChatRequest chat(service, body);
   check_one_choice(chat);
   chat.is_adapted = true;
@@ -248,7 +248,7 @@ ChatRequest read_request(const Service& service, const Field& body) {
 
 HttpResponse create_response(Service& service, const HttpRequest& http) {
   const Field body(http.body);
-  PreparedChat chat = prepare_chat(service, read_request(service, body));
+  PreparedChat chat = prepare_chat(service, read_response_request(service, body));
   const auto reply = std::make_shared<ResponseReply>(service, body, chat);
   const bool stream = body["stream"].value_or(false);
   try {
