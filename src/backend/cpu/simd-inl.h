@@ -75,7 +75,7 @@ HWY_INLINE Floats load(const T* from) {
     return hn::LoadU(kFloats, from);
   } else if constexpr (kConvertsByLane<T>) {
     float lanes[kLanes];
-    std::transform(from, from + kLanes, lanes, hwy::F32FromF16);
+    for (int i = 0; i < kLanes; ++i) lanes[i] = hwy::F32FromF16(from[i]);
     return hn::LoadU(kFloats, lanes);
   } else {
     return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, FloatTag>(), from));
