@@ -67,7 +67,7 @@ int PrefixCache::start(const Prefix& prefix, int most, const CacheHit& hit,
   grow(pages, prefix.length());
   if (shared < hit.pages.size() && pages[shared] != hit.pages[shared])
     memory_.copy_page(hit.pages[shared], pages[shared]);
-  while (tree_.snapshots() > options_.max_states - running_ && evict(0, false)) {
+  while (has_state() && tree_.snapshots() > options_.max_states - running_ && evict(0, false)) {
   }
 
   const int length = disk_ ? disk_->load(prefix.first(most), hit.length, slot, pages) : hit.length;

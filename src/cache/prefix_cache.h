@@ -14,7 +14,7 @@ namespace krait {
 struct CacheOptions {
   bool enabled = true;
   int interval = 256;        // the most tokens between two snapshots of a sequence
-  int max_states = INT_MAX;  // snapshots and running sequences together
+  int max_states = INT_MAX;  // snapshots and running sequences together, if the model has a state
   int max_states_per_path = INT_MAX;
   std::optional<DiskOptions> disk;
 };

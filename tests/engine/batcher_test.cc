@@ -101,7 +101,8 @@ void run_crowd(int seed, CrowdCounts& counts) {
   const SpeculationAlgorithm algorithm = std::array{kNone, kNgram, kStandalone}[dice.between(0, 2)];
   if (algorithm != kNone) limits.rollback = dice.between(1, FakeRunner::kMaxRollback);
   CacheOptions cache{.enabled = !dice.one_in(8), .interval = dice.between(3, 120)};
-  if (dice.one_in(4)) cache.max_states = limits.slots + dice.between(0, 3);
+  const bool has_state = limits.memory.snapshot_pages > 0;
+  if (dice.one_in(4)) cache.max_states = (has_state ? limits.slots : 1) + dice.between(0, 3);
   if (dice.one_in(4)) cache.max_states_per_path = dice.between(1, 3);
   const std::filesystem::path folder = fmt::format("{}/krait-crowd-{}", testing::TempDir(), getpid());
   std::filesystem::remove_all(folder);
@@ -128,7 +129,7 @@ void run_crowd(int seed, CrowdCounts& counts) {
     }
     batcher.step();
     if (dice.one_in(500)) batcher.cache().flush();
-    EXPECT_LE(batcher.cache().stats().snapshots + batcher.load().running, cache.max_states);
+    EXPECT_LE(batcher.cache().stats().snapshots + (has_state ? batcher.load().running : 0), cache.max_states);
     active.remove_if([&](auto& entry) {
       auto& [request, generation] = entry;
       if (generation.output().finished()) {
