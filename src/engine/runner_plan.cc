@@ -30,6 +30,12 @@ MemoryShape shape_pages(const RunnerPlan& plan) {
           .has_kv = has_kv};
 }
 
+// For one full context and a few snapshots.
+size_t ample_pages(const RunnerOptions& options, const MemoryShape& memory, int context) {
+  return memory.pages_for(std::min(context, 1 << 30)) +
+         (options.caches_prefixes ? kLeastSnapshots * memory.snapshot_pages : 0);
+}
+
 size_t wanted_pages(const RunnerOptions& options, const RunnerPlan& plan, int context, size_t free_bytes) {
   const MemoryShape& memory = plan.limits.memory;
   const size_t context_pages = memory.pages_for(std::min(context, 1 << 30));
@@ -42,8 +48,8 @@ size_t wanted_pages(const RunnerOptions& options, const RunnerPlan& plan, int co
   const auto share = [&](double part) {
     return static_cast<size_t>(part * static_cast<double>(free_bytes)) / memory.page_bytes;
   };
-  const size_t pages = std::clamp(context_pages + kLeastSnapshots * memory.snapshot_pages,
-                                  share(kLeastPoolShare), share(kMostPoolShare));
+  const size_t pages =
+      std::clamp(ample_pages(options, memory, context), share(kLeastPoolShare), share(kMostPoolShare));
   return std::max<size_t>(pages, options.context_length ? context_pages : memory.pages_for(1));
 }
 
@@ -68,12 +74,18 @@ void divide_memory(const RunnerOptions& options, bool is_quantized, RunnerPlan& 
   }
 
   const size_t spare = budget - fixed - least_pages * model.per_page;
-  const size_t state_share = options.max_running_requests ? spare : spare / (options.caches_prefixes ? 3 : 2);
+  const int context = options.context_length.value_or(plan.trained_context_length);
+  size_t state_share = spare / (options.caches_prefixes ? 3 : 2);
+  if (options.max_running_requests) {
+    // A number that was meant for a larger machine must not cost the context and the cache all their room.
+    const size_t ample = ample_pages(options, memory, context) * memory.page_bytes;
+    const size_t set_aside = least_pages * model.per_page;
+    state_share = spare - std::min(ample - std::min(ample, set_aside), spare / 3);
+  }
   limits.slots = static_cast<int>(std::clamp<size_t>(state_share / std::max<size_t>(model.per_slot, 1), 1,
                                                      options.max_running_requests.value_or(kDefaultSlots)));
   if (model.per_slot > 0) limits.slots = std::min(limits.slots, options.max_states.value_or(limits.slots));
 
-  const int context = options.context_length.value_or(plan.trained_context_length);
   const size_t fitting_pages = (budget - fixed - limits.slots * model.per_slot) / memory.page_bytes;
   memory.pages = static_cast<int>(
       std::min({wanted_pages(options, plan, context, std::max(plan.available_bytes, budget) - fixed),

@@ -53,6 +53,11 @@ def test_a_dry_run_needs_no_weights_and_names_each_origin(tiny_model, tmp_path):
     assert "hunter2" not in done.stdout + done.stderr
 
 
+def test_more_requests_than_fit_leave_room_for_the_context(tiny_model):
+    done = krait("serve", tiny_model, "--max-running-requests", 2_000_000_000, "--dry-run")
+    assert re.search("--context-length +4096 ", done.stdout), done.stdout
+
+
 def test_a_dry_run_sizes_a_model_that_does_not_fit(tiny_model):
     done = krait("serve", tiny_model, "--mem-fraction-static", 1e-6, "--dry-run")
     assert done.returncode == 0, done.stderr
