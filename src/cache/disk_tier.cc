@@ -2,8 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
-#include <charconv>
 #include <ranges>
+#include <utility>
 
 #include "base/digest.h"
 #include "base/units.h"
@@ -37,7 +37,7 @@ class DiskTier::Namer {
   std::string name(std::string_view kind, int length) {
     digest_.add(std::as_bytes(tokens_.subspan(hashed_, length - hashed_)));
     hashed_ = length;
-    return fmt::format("{}{}-{}-{}", tier_.model_tag_, kind, length, digest_.hex().substr(0, kNameDigits));
+    return tier_.name_start(kind, length) + digest_.hex().substr(0, kNameDigits);
   }
 
   const DiskTier& tier_;
@@ -52,24 +52,34 @@ DiskTier::DiskTier(const MemoryShape& shape, SequenceMemory& memory, const DiskO
       identity_(Digest().add(fmt::format("{} {}", kCacheFileVersion, options.identity)).hex()),
       model_tag_(identity_.substr(0, kTagDigits) + "-"),
       files_(options.folder, options.max_bytes) {
-  const size_t own = files_.names(model_tag_).size();
+  const size_t own = files_.count(model_tag_);
   spdlog::info("disk cache: {} files for this model; {} of {} in use", own,
                format_bytes(files_.stats().bytes), format_bytes(options.max_bytes));
-  if (const size_t foreign = files_.names("").size() - own; foreign > 0)
+  if (const size_t foreign = files_.count("") - own; foreign > 0)
     spdlog::warn("disk cache miss: {} files are for other weights or types, and go as room is needed",
                  foreign);
 }
 
 void DiskTier::store(const Prefix& prefix, bool with_end, int slot, std::span<const int32_t> pages) {
   std::vector<Piece> pieces;
-  Piece end = Namer(*this, prefix).advance(prefix.length(), pieces);
-  if (with_end) pieces.push_back(std::move(end));
+  pieces.push_back(Namer(*this, prefix).advance(prefix.length(), pieces));
+  if (const size_t fitting = count_fitting(pieces); fitting < pieces.size()) {
+    if (!std::exchange(has_told_of_size_, true))
+      spdlog::warn("a prefix of {} tokens exceeds --disk-cache-size; longer ones are not stored whole",
+                   prefix.length());
+    // Without its end, a state's blocks would only push out the earlier places to resume.
+    pieces.resize(shape_.snapshot_pages > 0 ? 0 : fitting);
+  } else if (!with_end) {
+    pieces.pop_back();
+  }
   // Later pieces are of no use without the earlier, so those are written first and touched last.
   std::vector<Piece> missing;
   for (Piece& piece : pieces | std::views::reverse) {
     if (!files_.touch(piece.name)) missing.push_back(std::move(piece));
   }
-  for (Piece& piece : missing | std::views::reverse) {
+  // One file is enough to learn whether a full disk has room again.
+  for (Piece& piece :
+       missing | std::views::reverse | std::views::take(files_.is_failing() ? 1 : std::ssize(missing))) {
     if (files_.is_behind()) return;
     std::vector<std::byte> bytes(size_of(piece));
     std::span rest(bytes);
@@ -84,10 +94,9 @@ int DiskTier::load(const Prefix& prefix, int held, int slot, std::span<const int
   Namer namer(*this, prefix);
   std::vector<Piece> blocks;
   std::vector<Piece> ends;
-  const std::vector<std::string> stored = files_.names(model_tag_);
-  const auto is_stored = [&](const Piece& piece) { return std::ranges::binary_search(stored, piece.name); };
-  for (const int length : stored_lengths(held + 1, prefix.length())) {
-    if (Piece end = namer.advance(length, blocks); is_stored(end)) ends.push_back(std::move(end));
+  for (int length = held + 1; length <= prefix.length(); ++length) {
+    if (!files_.has(name_start("end", length))) continue;
+    if (Piece end = namer.advance(length, blocks); files_.has(end.name)) ends.push_back(std::move(end));
   }
   // Without a state, a block is a place to resume too.
   const bool has_state = shape_.snapshot_pages > 0;
@@ -99,7 +108,7 @@ int DiskTier::load(const Prefix& prefix, int held, int slot, std::span<const int
   int reached = held / kBlockTokens * kBlockTokens;
   for (const Piece& block : blocks) {
     if (block.length <= held) continue;
-    if (block.length > wanted || !is_stored(block) || !read(block, first_page, slot, pages)) break;
+    if (block.length > wanted || !files_.has(block.name) || !read(block, first_page, slot, pages)) break;
     reached = block.length;
   }
   for (const Piece& end : ends | std::views::reverse) {
@@ -113,18 +122,16 @@ size_t DiskTier::size_of(const Piece& piece) const {
   return (piece.end_page - piece.first_page) * shape_.page_bytes + (piece.has_slot ? shape_.slot_bytes : 0);
 }
 
-// Of the end files, in order and each once.
-std::vector<int> DiskTier::stored_lengths(int least, int most) const {
-  const std::string start = model_tag_ + "end-";
-  std::vector<int> lengths;
-  for (const std::string& name : files_.names(start)) {
-    int length = 0;
-    std::from_chars(name.data() + start.size(), name.data() + name.size(), length);
-    if (length >= least && length <= most) lengths.push_back(length);
-  }
-  std::ranges::sort(lengths);
-  lengths.erase(std::ranges::unique(lengths).begin(), lengths.end());
-  return lengths;
+// More than these would push out their own start, and be written again at every snapshot.
+size_t DiskTier::count_fitting(std::span<const Piece> pieces) const {
+  size_t bytes = 0;
+  size_t count = 0;
+  while (count < pieces.size() && files_.can_hold(count + 1, bytes += size_of(pieces[count]))) ++count;
+  return count;
+}
+
+std::string DiskTier::name_start(std::string_view kind, int length) const {
+  return fmt::format("{}{}-{}-", model_tag_, kind, length);
 }
 
 bool DiskTier::read(const Piece& piece, int first_page, int slot, std::span<const int32_t> pages) {

@@ -49,7 +49,8 @@ class DiskTier {
   class Namer;
 
   size_t size_of(const Piece& piece) const;
-  std::vector<int> stored_lengths(int least, int most) const;
+  size_t count_fitting(std::span<const Piece> pieces) const;
+  std::string name_start(std::string_view kind, int length) const;
   bool read(const Piece& piece, int first_page, int slot, std::span<const int32_t> pages);
 
   MemoryShape shape_;
@@ -57,6 +58,7 @@ class DiskTier {
   std::string identity_;
   std::string model_tag_;  // what its files' names start with
   FileStore files_;
+  bool has_told_of_size_ = false;
 };
 
 }  // namespace krait

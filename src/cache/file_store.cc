@@ -19,6 +19,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kExtension = ".krait-cache";
 constexpr std::string_view kPartialExtension = ".krait-partial";
 constexpr size_t kMaxUnwrittenBytes = size_t{256} << 20;
+constexpr size_t kMaxHeaderBytes = 256;
 
 std::string header_of(std::string_view name, std::span<const std::byte> bytes) {
   return fmt::format("krait-cache {} {} {}\n", kCacheFileVersion, name, Digest().add(bytes).hex());
@@ -26,6 +27,10 @@ std::string header_of(std::string_view name, std::span<const std::byte> bytes) {
 
 int64_t file_size_of(std::string_view name, size_t bytes) {
   return static_cast<int64_t>(header_of(name, {}).size() + bytes);
+}
+
+void make_private_folder(const fs::path& path) {
+  if (fs::create_directories(path)) fs::permissions(path, fs::perms::owner_all);
 }
 
 // Anyone can compute a checksum, so another user's file proves nothing.
@@ -52,15 +57,13 @@ std::vector<std::byte> read_checked(const fs::path& path, const std::string& nam
 
 FileStore::FileStore(fs::path folder, int64_t max_bytes) : folder_(std::move(folder)), max_bytes_(max_bytes) {
   try {
-    if (fs::create_directories(folder_)) fs::permissions(folder_, fs::perms::owner_all);
+    make_private_folder(folder_);
     for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
       const fs::path& path = entry.path();
       if (!is_own_file(path)) continue;
       if (path.extension() == kPartialExtension) fs::remove(path);
-      if (path.extension() != kExtension) continue;
-      const auto bytes = static_cast<int64_t>(entry.file_size());
-      entries_[path.stem()] = {bytes, entry.last_write_time()};
-      stats_.bytes += bytes;
+      if (path.extension() == kExtension)
+        add(path.stem(), static_cast<int64_t>(entry.file_size()), entry.last_write_time());
     }
   } catch (const fs::filesystem_error& error) {
     throw Error("cannot use {} for the disk cache: {}", folder_.string(), error.code().message());
@@ -80,13 +83,19 @@ FileStore::~FileStore() {
   writer_.join();
 }
 
-std::vector<std::string> FileStore::names(std::string_view start) const {
+size_t FileStore::count(std::string_view start) const {
   const std::scoped_lock lock(mutex_);
-  std::vector<std::string> names;
-  for (auto entry = entries_.lower_bound(start); entry != entries_.end() && entry->first.starts_with(start);
-       ++entry)
-    names.push_back(entry->first);
-  return names;
+  return std::ranges::count_if(entries_, [&](const auto& entry) { return entry.first.starts_with(start); });
+}
+
+bool FileStore::has(std::string_view start) const {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = entries_.lower_bound(start);
+  return entry != entries_.end() && entry->first.starts_with(start);
+}
+
+bool FileStore::can_hold(size_t files, size_t bytes) const {
+  return std::cmp_less_equal(files * kMaxHeaderBytes + bytes, max_bytes_);
 }
 
 bool FileStore::touch(const std::string& name) {
@@ -94,7 +103,9 @@ bool FileStore::touch(const std::string& name) {
   const auto entry = entries_.find(name);
   if (entry == entries_.end()) return std::ranges::count(writes_, name, &Write::name) > 0;
   std::error_code failure;
-  fs::last_write_time(path_of(name), entry->second.last_use = fs::file_time_type::clock::now(), failure);
+  const Time now = Time::clock::now();
+  uses_.erase(std::exchange(entry->second.last_use, uses_.emplace(now, entry->first)));
+  fs::last_write_time(path_of(name), now, failure);
   if (failure) remove(entry);
   return !failure;
 }
@@ -102,6 +113,11 @@ bool FileStore::touch(const std::string& name) {
 bool FileStore::is_behind() const {
   const std::scoped_lock lock(mutex_);
   return unwritten_bytes_ > kMaxUnwrittenBytes;
+}
+
+bool FileStore::is_failing() const {
+  const std::scoped_lock lock(mutex_);
+  return is_failing_;
 }
 
 void FileStore::put(std::string name, std::vector<std::byte> bytes) {
@@ -142,14 +158,13 @@ fs::path FileStore::path_of(std::string_view name) const { return (folder_ / nam
 
 void FileStore::write_all() {
   std::unique_lock lock(mutex_);
-  bool was_failing = false;
   while (true) {
     changed_.wait(lock, [&] { return stopping_ || !writes_.empty(); });
     if (writes_.empty()) return;
     const Write& file = writes_.front();
     const int64_t bytes = file_size_of(file.name, file.bytes.size());
     std::string failure;
-    if (bytes <= max_bytes_) make_room(bytes);
+    make_room(bytes);
     lock.unlock();
     try {
       write(file);
@@ -158,13 +173,12 @@ void FileStore::write_all() {
     }
     lock.lock();
     if (failure.empty()) {
-      entries_[file.name] = {bytes, fs::file_time_type::clock::now()};
-      stats_.bytes += bytes;
-    } else if (!was_failing) {
+      add(file.name, bytes, Time::clock::now());
+    } else if (!is_failing_) {
       spdlog::warn("the disk cache stores nothing for now: {}", failure);
     }
-    was_failing = !failure.empty();
-    ++(was_failing ? stats_.failures : stats_.files_written);
+    is_failing_ = !failure.empty();
+    ++(is_failing_ ? stats_.failures : stats_.files_written);
     unwritten_bytes_ -= file.bytes.size();
     writes_.pop_front();
     changed_.notify_all();
@@ -172,8 +186,7 @@ void FileStore::write_all() {
 }
 
 void FileStore::write(const Write& file) const {
-  if (const int64_t bytes = file_size_of(file.name, file.bytes.size()); bytes > max_bytes_)
-    throw Error("a file of {} bytes exceeds --disk-cache-size", bytes);
+  make_private_folder(folder_);  // it may have been cleaned away
   const fs::path partial = folder_ / fmt::format("{}-{}{}", file.name, getpid(), kPartialExtension);
   try {
     const WritableFile out(partial, WritableFile::Access::kNewAndPrivate);
@@ -189,18 +202,22 @@ void FileStore::write(const Write& file) const {
   }
 }
 
+void FileStore::add(std::string name, int64_t bytes, Time last_use) {
+  const auto [entry, is_new] = entries_.try_emplace(std::move(name));
+  if (!is_new) return;
+  entry->second = {bytes, uses_.emplace(last_use, entry->first)};
+  stats_.bytes += bytes;
+}
+
 void FileStore::make_room(int64_t bytes) {
-  if (stats_.bytes + bytes <= max_bytes_) return;
-  std::multimap<fs::file_time_type, Entries::iterator> by_age;
-  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry)
-    by_age.emplace(entry->second.last_use, entry);
-  for (auto oldest = by_age.begin(); stats_.bytes + bytes > max_bytes_; ++oldest) remove(oldest->second);
+  while (!uses_.empty() && stats_.bytes + bytes > max_bytes_) remove(entries_.find(uses_.begin()->second));
 }
 
 void FileStore::remove(Entries::iterator entry) {
   std::error_code ignored;
   fs::remove(path_of(entry->first), ignored);
   stats_.bytes -= entry->second.bytes;
+  uses_.erase(entry->second.last_use);
   entries_.erase(entry);
 }
 

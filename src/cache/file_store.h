@@ -36,14 +36,20 @@ class FileStore {
   // Finishes the writes in hand.
   ~FileStore();
 
-  // The complete files whose names start so.
-  std::vector<std::string> names(std::string_view start) const;
+  // Of the complete files whose names start so.
+  size_t count(std::string_view start) const;
+  bool has(std::string_view start) const;
+
+  // Whether so many files, with so many bytes in all, are within the limit.
+  bool can_hold(size_t files, size_t bytes) const;
 
   // Marks a file as used, and tells whether it is there or on its way.
   bool touch(const std::string& name);
 
   // Writes happen on another thread. When it is far behind, it is better to store nothing.
   bool is_behind() const;
+  bool is_failing() const;  // the last write did
+  // The store must be able to hold the file.
   void put(std::string name, std::vector<std::byte> bytes);
 
   // Nothing, unless the file is sound and has so many bytes.
@@ -54,9 +60,11 @@ class FileStore {
   DiskStats stats() const;
 
  private:
+  using Time = std::filesystem::file_time_type;
+  using Uses = std::multimap<Time, std::string_view>;  // names, by their last use
   struct Entry {
     int64_t bytes = 0;
-    std::filesystem::file_time_type last_use;
+    Uses::iterator last_use;
   };
   struct Write {
     std::string name;
@@ -68,6 +76,7 @@ class FileStore {
   void write_all();
   void write(const Write& file) const;
   // With the lock held.
+  void add(std::string name, int64_t bytes, Time last_use);
   void make_room(int64_t bytes);
   void remove(Entries::iterator entry);
 
@@ -77,9 +86,11 @@ class FileStore {
   mutable std::mutex mutex_;  // guards the rest
   std::condition_variable changed_;
   Entries entries_;
+  Uses uses_;
   std::deque<Write> writes_;  // the first may be in progress
   size_t unwritten_bytes_ = 0;
   DiskStats stats_;
+  bool is_failing_ = false;
   bool stopping_ = false;
 
   std::thread writer_;

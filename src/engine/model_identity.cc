@@ -34,7 +34,8 @@ std::string identity_of(const ModelSource& source) {
 }  // namespace
 
 std::string model_identity(const RunnerOptions& options) {
-  return "cpu\n" + identity_of(options.model) +
+  // A sequence that has gone on from an int8 snapshot carries its error.
+  return (options.int8_snapshots ? "cpu int8\n" : "cpu\n") + identity_of(options.model) +
          (options.draft_model ? identity_of(*options.draft_model) : "");
 }
 

@@ -93,6 +93,7 @@ def test_a_damaged_file_is_a_logged_miss(tiny_model, stored, folder, damage, kin
         ("--mamba-ssm-dtype", "float16"),
         ("--kv-cache-dtype", "fp8_e4m3"),
         ("--quantization", "int8"),
+        ("--enable-int8-mamba-checkpoint",),
         ("--json-model-override-args", '{"rms_norm_eps": 0.1}'),
         (),
     ],
@@ -127,6 +128,24 @@ def test_the_folder_stays_within_its_size_and_spares_other_files(tiny_model, tmp
         assert answer(server, prompt).cached == 307
 
 
+@pytest.mark.parametrize("family", ["qwen3_5", "llama"])
+def test_a_prompt_too_long_for_the_folder_keeps_its_start(checkpoint_of, tmp_path, family):
+    model, _ = checkpoint_of(family)
+    flags = ["--disk-cache-dir", tmp_path, "--disk-cache-size", 0.0005]
+    with serve(model, *flags) as server:
+        answer(server, random_prompt(4000))
+        assert server.log().count("exceeds --disk-cache-size") == 1
+    lengths = [int(path.name.split("-")[2]) for path in files_in(tmp_path)]
+    assert lengths == list(range(256, lengths[-1] + 1, 256))
+
+
+def test_a_folder_that_was_cleaned_away_is_made_again(tiny_model, folder):
+    with serve(tiny_model, "--disk-cache-dir", folder) as server:
+        shutil.rmtree(folder)
+        answer(server, PROMPT)
+    assert len(files_in(folder)) == 4
+
+
 def limit_files(size, on_excess):
     def apply():
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
@@ -139,9 +158,12 @@ def limit_files(size, on_excess):
 def test_a_full_disk_does_not_stop_serving(tiny_model, stored, tmp_path):
     with serve(tiny_model, "--disk-cache-dir", tmp_path, **limit_files(50_000, signal.SIG_IGN)) as server:
         answer(server, PROMPT)
-        server.wait_until(lambda: server.metric("disk_failures_total") >= 4)
+        server.wait_until(lambda: server.metric("disk_failures_total") > 0)
         actual = answer(server, stored[1])
         assert (actual, actual.cached) == (stored[2], 607)
+        # Each snapshot tries one file, and not all the blocks before it.
+        answer(server, random_prompt(4000, 1))
+        assert server.metric("disk_failures_total") < 40
         assert server.log().count("the disk cache stores nothing for now") == 1
     assert not list(tmp_path.iterdir())
 
