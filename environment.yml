@@ -12,7 +12,6 @@ dependencies:
   - nlohmann_json=3.12
   - simdjson=4.6
   - yaml-cpp=0.8
-  - cli11=2.7
   - spdlog=1.17
   - pcre2=10.47
   - libutf8proc=2.11

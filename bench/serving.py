@@ -69,9 +69,15 @@ def chats(server: Server) -> None:
 
 
 def prefill(server: Server) -> None:
-    """A prompt of 2,048 tokens that was never seen."""
-    server.generate(1, {}, input_ids=[random_ids(2048, 0)])
-    server.tokens += 2048
+    """A prompt of 512 tokens that was never seen."""
+    server.generate(1, {}, input_ids=[random_ids(512, 0)])
+    server.tokens += 512
+
+
+def batch(server: Server) -> None:
+    """16 sequences that decode 16 tokens each."""
+    server.generate(16, {"ignore_eos": True}, input_ids=[random_ids(1, seed) for seed in range(16)])
+    server.tokens += 16 * 16
 
 
 def noise(server: Server) -> None:
@@ -138,7 +144,7 @@ def crowd(server: Server) -> None:
 
 
 WORKLOADS: dict[str, Callable[[Server], None]] = {
-    each.__name__: each for each in (chats, prefill, noise, rewrite, code, prose, crowd)
+    each.__name__: each for each in (chats, prefill, batch, noise, rewrite, code, prose, crowd)
 }
 
 

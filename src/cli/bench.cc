@@ -48,7 +48,23 @@ struct Trial {
   Workload workload;
   std::vector<Speed> rounds;
 
-  const Speed& median() const { return rounds[rounds.size() / 2]; }
+  // Of each figure by itself: on a busy machine the round of median speed may have met any limit.
+  Speed median() const {
+    const auto of = [&](const auto& figure) {
+      std::vector<double> values;
+      std::ranges::transform(rounds, std::back_inserter(values), figure);
+      std::ranges::sort(values);
+      return values[values.size() / 2];
+    };
+    Speed speed;
+    speed.tokens_per_second = of(&Speed::tokens_per_second);
+    speed.bytes_per_second = of(&Speed::bytes_per_second);
+    speed.limits = {of([](const Speed& round) { return round.limits.multiply_adds_per_second; }),
+                    of([](const Speed& round) { return round.limits.bytes_per_second; })};
+    speed.memory_bound = of(&Speed::memory_bound) > 0;
+    speed.share_of_limit = of(&Speed::share_of_limit);
+    return speed;
+  }
 };
 
 ExtraFlag count_flag(std::string_view name, int& target, int least = 0) {
@@ -80,7 +96,7 @@ void print_table(const ModelRunner& runner, const std::vector<Trial>& trials) {
   fmt::print("{:<16}{:>10}{:>8}{:>10}{:>8}   {}\n", "", "sequences", "tokens", "tokens/s", "GB/s",
              "share of this machine's limit");
   for (const Trial& trial : trials) {
-    const Speed& speed = trial.median();
+    const Speed speed = trial.median();
     const std::string limit = speed.memory_bound
                                   ? fmt::format("{:.1f} GB/s", speed.limits.bytes_per_second / 1e9)
                                   : fmt::format("{:.0f} GMAC/s", speed.limits.multiply_adds_per_second / 1e9);
@@ -100,7 +116,7 @@ void print_json(const ModelRunner& runner, const std::vector<Trial>& trials) {
                  {"peak_memory_bytes", peak_resident_memory()},
                  {"results", Json::array()}};
   for (const Trial& trial : trials) {
-    const Speed& speed = trial.median();
+    const Speed speed = trial.median();
     report["results"].push_back({{"name", trial.name},
                                  {"sequences", trial.workload.sequences},
                                  {"context_tokens", trial.workload.context},
@@ -152,7 +168,6 @@ int bench_command(Words words) {
   for (int round = 0; round < bench.repeats; ++round) {
     for (Trial& trial : trials) trial.rounds.push_back(measure_speed(runner, trial.workload));
   }
-  for (Trial& trial : trials) std::ranges::sort(trial.rounds, {}, &Speed::tokens_per_second);
   (bench.json ? print_json : print_table)(runner, trials);
   return 0;
 }

@@ -8,9 +8,6 @@ namespace {
 
 using enum Finish::Reason;
 
-// Below this, SGLang too takes the most likely token.
-constexpr float kLeastTemperature = 1e-6F;
-
 std::vector<TokenId> stop_tokens_of(const SamplingParams& sampling, std::span<const TokenId> eos_tokens) {
   std::vector<TokenId> tokens = sampling.stop_tokens;
   if (!sampling.ignore_eos) tokens.insert(tokens.end(), eos_tokens.begin(), eos_tokens.end());
@@ -115,7 +112,6 @@ void Generation::add_draw_queries(int row, std::span<const TokenId> drafts,
     }
     TokenQuery& query = queries.emplace_back(score_query(row++, drawing.candidates[i]));
     query.filter = request_->sampling.filter;
-    if (query.filter.temperature < kLeastTemperature) query.filter.temperature = 0;
     if (query.filter.top_k >= context_.limits.vocab_size) query.filter.top_k = 0;
     query.adjustments = adjuster->adjustments();
     query.seed = seed_;

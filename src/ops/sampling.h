@@ -7,6 +7,9 @@
 
 namespace krait {
 
+// Below this temperature the most likely token is taken, as in SGLang.
+inline constexpr float kLeastTemperature = 1e-6F;
+
 // The filters all judge the distribution after temperature, and a token must pass each, as in SGLang.
 struct SamplingFilter {
   float temperature = 1;  // 0 takes the most likely token

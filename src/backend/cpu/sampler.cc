@@ -16,7 +16,6 @@ namespace krait::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kBucket = 512;  // tokens whose weights are summed together
-constexpr float kLeastTemperature = 1e-6F;
 
 void run_find_largest(std::span<const float> values, std::span<TokenLogprob> largest) {
   if (largest.empty()) return;

@@ -13,7 +13,7 @@ TokenId draw_token(Vector logits, const TokenQuery& query) {
   const std::vector<TokenId> order = ranked(logits);
   const SamplingFilter& filter = query.filter;
   if (std::isinf(logits[order[0]])) return kNoToken;
-  if (filter.temperature == 0) return order[0];
+  if (filter.temperature < kLeastTemperature) return order[0];
   for (double& logit : logits) logit /= filter.temperature;
   const Vector chances = softmax(logits);
 
