@@ -44,8 +44,8 @@ def main() -> None:
         middle = place(panel, 1024, 1)[0]
         text(middle, 20, title)
         text(middle, TOP + HEIGHT + 38, "Tokens")
-        for steps in (64, 256, 1024, 4096, 16384):
-            text(place(panel, steps, 1)[0] - 6 * (steps == 16384), TOP + HEIGHT + 18, f"{steps:,}")
+        for tokens in (64, 256, 1024, 4096, 16384):
+            text(place(panel, tokens, 1)[0] - 6 * (tokens == 16384), TOP + HEIGHT + 18, f"{tokens:,}")
         for percent in (0.01, 0.1, 1, 10, 100):
             line([place(panel, steps, percent / 100) for steps in (64, 16384)], "#ddd")
             if panel == 0:
