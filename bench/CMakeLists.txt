@@ -1,2 +1,10 @@
 add_executable(state_drift state_drift.cc)
 target_link_libraries(state_drift PRIVATE krait_cpu)
+
+if(KRAIT_CUDA AND CMAKE_CUDA_COMPILER)
+  file(GLOB sources CONFIGURE_DEPENDS cuda/*.cc)
+  add_executable(cuda_bench ${sources})
+  krait_group_by_folder(cuda_bench)
+  target_include_directories(cuda_bench PRIVATE .)
+  target_link_libraries(cuda_bench PRIVATE krait_cuda)
+endif()

@@ -38,3 +38,11 @@ function(krait_test name)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
+
+# The sources of the CUDA back end that the emulator runs too: all but what calls NVIDIA's libraries.
+function(krait_cuda_sources result)
+  set(folder ${PROJECT_SOURCE_DIR}/src/backend/cuda)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.cu)
+  list(FILTER sources EXCLUDE REGEX "/cuda/(absent/|runtime/.*\\.cu$)")
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()

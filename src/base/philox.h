@@ -7,20 +7,22 @@ namespace krait {
 
 using PhiloxWords = std::array<uint32_t, 4>;
 
-inline constexpr uint32_t kPhiloxMultipliers[] = {0xD2511F53, 0xCD9E8D57};
-inline constexpr uint32_t kPhiloxKeySteps[] = {0x9E3779B9, 0xBB67AE85};
+inline constexpr uint32_t kPhiloxMultiplier0 = 0xD2511F53;
+inline constexpr uint32_t kPhiloxMultiplier1 = 0xCD9E8D57;
+inline constexpr uint32_t kPhiloxKeyStep0 = 0x9E3779B9;
+inline constexpr uint32_t kPhiloxKeyStep1 = 0xBB67AE85;
 
 // Philox-4x32 (Salmon et al., 2011): four random words that depend on the counter and the key alone.
 constexpr PhiloxWords philox(PhiloxWords counter, uint64_t key, int rounds = 10) {
   auto key_low = static_cast<uint32_t>(key);
   auto key_high = static_cast<uint32_t>(key >> 32);
   for (int round = 0; round < rounds; ++round) {
-    const uint64_t first = uint64_t{kPhiloxMultipliers[0]} * counter[0];
-    const uint64_t second = uint64_t{kPhiloxMultipliers[1]} * counter[2];
+    const uint64_t first = uint64_t{kPhiloxMultiplier0} * counter[0];
+    const uint64_t second = uint64_t{kPhiloxMultiplier1} * counter[2];
     counter = {static_cast<uint32_t>(second >> 32) ^ counter[1] ^ key_low, static_cast<uint32_t>(second),
                static_cast<uint32_t>(first >> 32) ^ counter[3] ^ key_high, static_cast<uint32_t>(first)};
-    key_low += kPhiloxKeySteps[0];
-    key_high += kPhiloxKeySteps[1];
+    key_low += kPhiloxKeyStep0;
+    key_high += kPhiloxKeyStep1;
   }
   return counter;
 }

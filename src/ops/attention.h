@@ -15,12 +15,12 @@ struct AttentionShape {
   bool gated = false;  // each query is followed by head_dim gates: output *= sigmoid(gate)
   KvType kv_type = KvType::kBF16;
 
-  int query_stride() const { return head_dim * (gated ? 2 : 1); }
-  int keys_offset() const { return heads * query_stride(); }
-  int values_offset() const { return keys_offset() + kv_heads * head_dim; }
-  int input_width() const { return values_offset() + kv_heads * head_dim; }
-  int output_width() const { return heads * head_dim; }
-  KvShape kv() const {
+  constexpr int query_stride() const { return head_dim * (gated ? 2 : 1); }
+  constexpr int keys_offset() const { return heads * query_stride(); }
+  constexpr int values_offset() const { return keys_offset() + kv_heads * head_dim; }
+  constexpr int input_width() const { return values_offset() + kv_heads * head_dim; }
+  constexpr int output_width() const { return heads * head_dim; }
+  constexpr KvShape kv() const {
     return {.type = kv_type, .heads = kv_heads, .key_dim = head_dim, .value_dim = head_dim};
   }
 };

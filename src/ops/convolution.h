@@ -16,11 +16,11 @@ struct ConvolutionShape {
   int rollback = 0;  // the most tokens that can be taken back
 
   // What a slot keeps of earlier tokens, in whole cache lines.
-  int window_rows() const { return taps > 1 ? taps - 1 + rollback : 0; }
-  size_t window_floats() const {
+  constexpr int window_rows() const { return taps > 1 ? taps - 1 + rollback : 0; }
+  constexpr size_t window_floats() const {
     return round_up(static_cast<size_t>(window_rows()) * channels, kPanelWidth);
   }
-  size_t window_bytes() const { return sizeof(float) * window_floats(); }
+  constexpr size_t window_bytes() const { return sizeof(float) * window_floats(); }
 };
 
 struct ConvolutionWeights {

@@ -14,9 +14,12 @@ struct DelayLine {
   int rollback = 0;  // the most tokens that can be taken back
   Strided slots;
 
-  size_t slot_bytes() const { return sizeof(float) * (rollback + 1) * round_up(width, kPanelWidth); }
-  float* at(int slot, int position) const {
-    return reinterpret_cast<float*>(slots[slot]) + position % (rollback + 1) * round_up(width, kPanelWidth);
+  constexpr size_t slot_bytes() const {
+    return sizeof(float) * (rollback + 1) * round_up(width, kPanelWidth);
+  }
+  constexpr float* at(int slot, int position) const {
+    return static_cast<float*>(static_cast<void*>(slots[slot])) +
+           position % (rollback + 1) * round_up(width, kPanelWidth);
   }
 };
 

@@ -16,15 +16,17 @@ struct KvShape {
   int value_dim = 0;
   bool latent = false;  // a value is the start of its key, and takes no room of its own
 
-  size_t element_bytes() const { return is_float8(type) ? 1 : (type == KvType::kF32 ? 4 : 2); }
+  constexpr size_t element_bytes() const { return is_float8(type) ? 1 : (type == KvType::kF32 ? 4 : 2); }
   // The parts of one head in a page. An 8-bit key or value has a 16-bit scale.
-  size_t key_bytes() const { return element_bytes() * kPageTokens * round_up(key_dim, kPanelWidth); }
-  size_t value_bytes() const {
+  constexpr size_t key_bytes() const {
+    return element_bytes() * kPageTokens * round_up(key_dim, kPanelWidth);
+  }
+  constexpr size_t value_bytes() const {
     return latent ? 0 : element_bytes() * kPageTokens * round_up(value_dim, kPanelWidth);
   }
-  size_t scale_bytes() const { return is_float8(type) ? (latent ? 2 : 4) * kPageTokens : 0; }
-  size_t head_bytes() const { return key_bytes() + value_bytes() + scale_bytes(); }
-  size_t page_bytes() const { return heads * head_bytes(); }
+  constexpr size_t scale_bytes() const { return is_float8(type) ? (latent ? 2 : 4) * kPageTokens : 0; }
+  constexpr size_t head_bytes() const { return key_bytes() + value_bytes() + scale_bytes(); }
+  constexpr size_t page_bytes() const { return heads * head_bytes(); }
 };
 
 // Calibrated scales of an 8-bit cache: element = scale * code. A key or value that would overflow its given

@@ -17,11 +17,11 @@ struct LatentShape {
   bool interleaved = false;  // rotation pairs neighbours, not element i with i + rotary_dim / 2
   KvType kv_type = KvType::kBF16;
 
-  int query_dim() const { return plain_dim + rotary_dim; }
-  int cached_dim() const { return latent_dim + rotary_dim; }
-  int expanded_dim() const { return plain_dim + value_dim; }
-  int output_width() const { return heads * value_dim; }
-  KvShape kv() const { return {kv_type, 1, cached_dim(), latent_dim, true}; }
+  constexpr int query_dim() const { return plain_dim + rotary_dim; }
+  constexpr int cached_dim() const { return latent_dim + rotary_dim; }
+  constexpr int expanded_dim() const { return plain_dim + value_dim; }
+  constexpr int output_width() const { return heads * value_dim; }
+  constexpr KvShape kv() const { return {kv_type, 1, cached_dim(), latent_dim, true}; }
 };
 
 // Two orders of the same products.

@@ -24,39 +24,41 @@ struct RecurrenceShape {
   StateFormat format;
   int layer = 0;  // among the recurrent ones; it keys the rounding noise
 
-  int group() const { return value_heads / key_heads; }  // value heads that share a key
-  int keys_width() const { return key_heads * key_dim; }
-  int values_width() const { return value_heads * value_dim; }
-  int decays_width() const { return vector_decay ? keys_width() : value_heads; }
+  constexpr int group() const { return value_heads / key_heads; }  // value heads that share a key
+  constexpr int keys_width() const { return key_heads * key_dim; }
+  constexpr int values_width() const { return value_heads * value_dim; }
+  constexpr int decays_width() const { return vector_decay ? keys_width() : value_heads; }
   // Over queries, keys and values.
-  ConvolutionShape convolution() const { return {2 * keys_width() + values_width(), taps, format.rollback}; }
+  constexpr ConvolutionShape convolution() const {
+    return {2 * keys_width() + values_width(), taps, format.rollback};
+  }
 
-  int key_stride() const { return round_up(key_dim, kPanelWidth); }
-  int value_stride() const { return round_up(value_dim, kPanelWidth); }
-  int ring_records() const {
+  constexpr int key_stride() const { return round_up(key_dim, kPanelWidth); }
+  constexpr int value_stride() const { return round_up(value_dim, kPanelWidth); }
+  constexpr int ring_records() const {
     return round_up(format.ring_length + std::max(format.rollback - 1, 0), format.ring_length);
   }
 
   // The parts of a slot, each a whole number of cache lines.
-  size_t key_ring_bytes() const {
+  constexpr size_t key_ring_bytes() const {
     return sizeof(float) * (vector_decay ? 2 : 1) * ring_records() * key_stride();
   }
-  size_t state_bytes() const { return size_of(format.type) * key_dim * value_stride(); }
+  constexpr size_t state_bytes() const { return size_of(format.type) * key_dim * value_stride(); }
   // Deltas and alphas, a scale for each strip of the state, and the position that the state has reached.
-  size_t value_ring_bytes() const {
+  constexpr size_t value_ring_bytes() const {
     return sizeof(float) *
            round_up(ring_records() * (value_stride() + 1) + value_stride() / kPanelWidth + 1, 16);
   }
-  size_t slot_bytes() const { return bytes_with(state_bytes()); }
+  constexpr size_t slot_bytes() const { return bytes_with(state_bytes()); }
 
   // A slot whose states are int8, with a scale for each element of a key.
-  size_t int8_state_bytes() const {
+  constexpr size_t int8_state_bytes() const {
     return round_up(key_dim * value_stride(), 64) + sizeof(float) * key_stride();
   }
-  size_t int8_slot_bytes() const { return bytes_with(int8_state_bytes()); }
+  constexpr size_t int8_slot_bytes() const { return bytes_with(int8_state_bytes()); }
 
  private:
-  size_t bytes_with(size_t each_state) const {
+  constexpr size_t bytes_with(size_t each_state) const {
     return convolution().window_bytes() + key_heads * key_ring_bytes() +
            value_heads * (each_state + value_ring_bytes());
   }

@@ -20,12 +20,12 @@ struct Rows {
   // Whole panels, and a cache line more so that neighbouring rows fall into different cache sets.
   static constexpr size_t row_stride(int width) { return round_up(width, kPanelWidth) + 16; }
 
-  size_t stride() const { return pitch != 0 ? pitch : row_stride(width); }
-  float* row(int index) const { return data + index * stride(); }
+  constexpr size_t stride() const { return pitch != 0 ? pitch : row_stride(width); }
+  constexpr float* row(int index) const { return data + index * stride(); }
 
   // As an output, a range of columns must start on a panel and own the rest of its last one.
-  Rows columns(int first, int columns) const { return {data + first, count, columns, stride()}; }
-  Rows slice(int first, int rows) const { return {row(first), rows, width, pitch}; }
+  constexpr Rows columns(int first, int columns) const { return {data + first, count, columns, stride()}; }
+  constexpr Rows slice(int first, int rows) const { return {row(first), rows, width, pitch}; }
 };
 
 // x * weight / sqrt(mean(x^2) + epsilon)

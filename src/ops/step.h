@@ -16,7 +16,7 @@ struct Strided {
   std::byte* first = nullptr;
   size_t stride = 0;
 
-  std::byte* operator[](int number) const { return first + number * stride; }
+  constexpr std::byte* operator[](int number) const { return first + number * stride; }
 };
 
 // A run of consecutive tokens of one sequence. Prefill and decode differ only in the count.
@@ -30,8 +30,8 @@ struct SequenceStep {
   // start at any of them. It is at most the slots' rollback, and a token that was final stays so.
   int tentative = 0;
 
-  int end() const { return first_position + token_count; }
-  int final_end() const { return end() - tentative; }
+  constexpr int end() const { return first_position + token_count; }
+  constexpr int final_end() const { return end() - tentative; }
 };
 
 // One forward pass. Row r of every activation belongs to tokens[r].

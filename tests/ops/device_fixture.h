@@ -3,26 +3,29 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <random>
 #include <vector>
 
-#include "backend/cpu/cpu_device.h"
 #include "ops/reference/reference_device.h"
 
 namespace krait {
 
 using Values = std::vector<float>;
 
-// Runs a suite once for each instruction set that this processor has.
+// The devices that a test program runs on, and a new one of a name. Each program defines these.
+std::vector<std::string> test_devices();
+std::unique_ptr<Device> make_test_device(const std::string& name, int threads);
+
+// Runs a suite once for each device: the instruction sets of this processor, or the modes of the CUDA back
+// end.
 class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
-  void SetUp() override {
-    use_cpu_instruction_set(GetParam());
-    device_ = make_cpu_device(3);
-    ASSERT_TRUE(device_->description().ends_with(GetParam()));
-  }
+  static bool is_cuda() { return GetParam().starts_with("cuda"); }
+  // Whether the device computes in float32, and gives a row the same bits in any step.
+  static bool is_exact() { return !is_cuda() || GetParam() == "cuda_exact"; }
 
   Values normal(size_t count, float deviation = 1) {
     std::normal_distribution<float> distribution(0, deviation);
@@ -32,27 +35,30 @@ class DeviceTest : public testing::TestWithParam<std::string> {
   }
 
   std::mt19937 random_{1};
-  std::unique_ptr<Device> device_;
+  std::unique_ptr<Device> device_ = make_test_device(GetParam(), 3);
   std::unique_ptr<Device> reference_ = make_reference_device();
 };
 
-#define KRAIT_DEVICE_SUITE(Suite)                                                 \
-  using Suite = DeviceTest; /* NOLINT(bugprone-macro-parentheses) */              \
-  INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::ValuesIn(cpu_instruction_sets()), \
+#define KRAIT_DEVICE_SUITE(Suite)                                        \
+  using Suite = DeviceTest; /* NOLINT(bugprone-macro-parentheses) */     \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(test_devices()), \
                            [](const auto& set) { return set.param; })
 
 // Memory that holds NaN in every floating-point type, so that reading what was never written shows.
 inline std::byte* allocate_poisoned(Device& device, size_t bytes) {
-  return static_cast<std::byte*>(std::memset(device.allocate(bytes), 0xFF, bytes));
+  std::byte* memory = device.allocate(bytes);
+  device.write(std::vector(bytes, std::byte{0xFF}), memory);
+  return memory;
 }
 
 inline Rows make_rows(Device& device, int count, int width, std::span<const float> values = {}) {
-  const Rows rows{
-      reinterpret_cast<float*>(allocate_poisoned(device, sizeof(float) * count * Rows::row_stride(width))),
-      count, width};
+  const size_t stride = Rows::row_stride(width);
+  Values padded(count * stride, std::bit_cast<float>(~0U));
   for (int row = 0; row < count && !values.empty(); ++row)
-    std::copy_n(&values[row * width], width, rows.row(row));
-  return rows;
+    std::copy_n(&values[row * width], width, &padded[row * stride]);
+  std::byte* memory = device.allocate(sizeof(float) * padded.size());
+  device.write(std::as_bytes(std::span(padded)), memory);
+  return {reinterpret_cast<float*>(memory), count, width};
 }
 
 // From row-major weights.
@@ -64,10 +70,12 @@ inline Matrix pack_floats(Device& device, const MatrixShape& shape, const float*
   return device.pack(shape, {&source, 1});
 }
 
-inline Values values_of(Rows rows) {
-  Values values;
-  for (int row = 0; row < rows.count; ++row)
-    values.insert(values.end(), rows.row(row), rows.row(row) + rows.width);
+inline Values values_of(Device& device, Rows rows) {
+  Values values(static_cast<size_t>(rows.count) * rows.width);
+  for (int row = 0; row < rows.count; ++row) {
+    device.read(reinterpret_cast<const std::byte*>(rows.row(row)),
+                std::as_writable_bytes(std::span(values).subspan(row * rows.width, rows.width)));
+  }
   return values;
 }
 

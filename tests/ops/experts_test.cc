@@ -46,7 +46,7 @@ TEST_P(Experts, MatchTheReferenceAndIgnoreTheBatch) {
                         .output = residual.slice(first, rows_at_once),
                         .accumulate = true});
       }
-      return values_of(residual);
+      return values_of(device, residual);
     };
     const Values batched = run(*device_, kRows);
     EXPECT_LT(relative_error(batched, run(*reference_, kRows)), 1e-5);

@@ -42,7 +42,7 @@ Values unpack(Device& device, const Matrix& matrix) {
   device.begin_step({.tokens = tokens});
   const Rows rows = make_rows(device, matrix.shape.outputs, matrix.shape.inputs);
   device.embed(matrix, 1, rows);
-  return values_of(rows);
+  return values_of(device, rows);
 }
 
 Values multiply(Device& device, const Matrix& matrix, std::span<const float> input) {
@@ -50,7 +50,7 @@ Values multiply(Device& device, const Matrix& matrix, std::span<const float> inp
   const Rows output = make_rows(device, rows, matrix.shape.outputs);
   device.linear(
       {.input = make_rows(device, rows, matrix.shape.inputs, input), .weights = matrix, .output = output});
-  return values_of(output);
+  return values_of(device, output);
 }
 
 // Root-mean-square error of the weights. Rounding normal weights to nearest, as Q8_0 and Q4_0 do, gives
@@ -113,7 +113,7 @@ TEST_P(Linear, FusesNormBiasGateAndResidual) {
                        .bias = device.upload(bias),
                        .output = output,
                        .accumulate = true});
-        return values_of(output);
+        return values_of(device, output);
       };
       const Values expected = run(*reference_, WeightFormat::kF32);
       for (const auto& [format, tolerance] : {std::pair{WeightFormat::kF32, 1e-6},

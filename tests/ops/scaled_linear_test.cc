@@ -68,7 +68,7 @@ Values multiply_scaled(Device& device, const Matrix& matrix, std::span<const flo
                  .weights = matrix,
                  .bias = bias,
                  .output = output});
-  return values_of(output);
+  return values_of(device, output);
 }
 
 KRAIT_DEVICE_SUITE(ScaledLinear);
@@ -97,7 +97,7 @@ TEST_P(ScaledLinear, WeightsReadBackExactly) {
       device.begin_step({.tokens = tokens});
       const Rows rows = make_rows(device, shape.outputs, shape.inputs);
       device.embed(codes.pack(device), 1, rows);
-      return values_of(rows);
+      return values_of(device, rows);
     };
     EXPECT_LT(relative_error(read_back(*device_), read_back(*reference_)), 1e-6);
   }

@@ -78,7 +78,7 @@ class Heads {
     const SequenceStep sequence{first_position, kTokens, 0, first_position == 0};
     device_.begin_step({tokens, {&sequence, 1}});
     device_.mamba2(op_);
-    return values_of(op_.output);
+    return values_of(device_, op_.output);
   }
 
   // Calls body(head, key, value, stored element, its scale).

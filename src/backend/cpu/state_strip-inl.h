@@ -49,15 +49,15 @@ HWY_INLINE void draw_noise(const NoiseSite& site, int first_row, int first_colum
   for (int round = 0; round < site.rounds; ++round) {
     HWY_UNROLL(4)
     for (auto& c : counters) {
-      const Words first_product = hn::BitCast(words, hn::MulEven(c[0], same(kPhiloxMultipliers[0])));
-      const Words second_product = hn::BitCast(words, hn::MulEven(c[2], same(kPhiloxMultipliers[1])));
+      const Words first_product = hn::BitCast(words, hn::MulEven(c[0], same(kPhiloxMultiplier0)));
+      const Words second_product = hn::BitCast(words, hn::MulEven(c[2], same(kPhiloxMultiplier1)));
       c[0] = hn::Xor3(hn::DupOdd(second_product), c[1], keys[0]);
       c[1] = second_product;
       c[2] = hn::Xor3(hn::DupOdd(first_product), c[3], keys[1]);
       c[3] = first_product;
     }
-    keys[0] = hn::Add(keys[0], same(kPhiloxKeySteps[0]));
-    keys[1] = hn::Add(keys[1], same(kPhiloxKeySteps[1]));
+    keys[0] = hn::Add(keys[0], same(kPhiloxKeyStep0));
+    keys[1] = hn::Add(keys[1], same(kPhiloxKeyStep1));
   }
   HWY_UNROLL(4)
   for (int v = 0; v < kNoiseVectors; ++v) {

@@ -1,0 +1,31 @@
+# Without a usable nvcc, krait_cuda only says so.
+option(KRAIT_CUDA "Build the CUDA back end if nvcc is found" ON)
+find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT KRAIT_CUDA OR NOT CMAKE_CUDA_COMPILER)
+  add_library(krait_cuda STATIC absent/cuda_device.cc)
+  target_link_libraries(krait_cuda PUBLIC krait_ops)
+  return()
+endif()
+
+set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
+enable_language(CUDA)
+find_package(CUDAToolkit 12.4 REQUIRED)
+
+set(KRAIT_CUDA_ARCHITECTURES "" CACHE STRING "GPUs to compile for, as in 90a; by default all that nvcc can")
+set(architectures ${KRAIT_CUDA_ARCHITECTURES})
+if(NOT architectures)
+  set(architectures 80 89 90a)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100 120)
+  endif()
+endif()
+list(TRANSFORM architectures APPEND -real)
+
+krait_cuda_sources(sources)
+file(GLOB library_calls CONFIGURE_DEPENDS runtime/*.cu)
+add_library(krait_cuda STATIC ${sources} ${library_calls})
+set_target_properties(krait_cuda PROPERTIES
+  CUDA_ARCHITECTURES "${architectures}" CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static UNITY_BUILD OFF)
+target_compile_options(krait_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_link_libraries(krait_cuda PUBLIC krait_ops PRIVATE CUDA::cudart_static)

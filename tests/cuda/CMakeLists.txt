@@ -1,0 +1,35 @@
+# The CUDA back end is tested twice: on a GPU by scripts/gpu-check, and on the emulator by scripts/test-cuda.
+add_library(cuda_devices OBJECT cuda_devices.cc)
+target_compile_options(cuda_devices PRIVATE -O0)
+target_link_libraries(cuda_devices PUBLIC op_suite)
+
+add_executable(gpu_ops_test)
+target_link_libraries(gpu_ops_test PRIVATE cuda_devices op_suite krait_cuda)
+
+# The emulator's fibers are written for x86-64.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS emulator/*.cc)
+add_library(gpu_emulator STATIC ${sources})
+target_include_directories(gpu_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(gpu_emulator PUBLIC krait_ops)
+
+# Gives a target the kernels' own source, as C++ under the sanitizers.
+function(krait_emulate target)
+  get_target_property(sources ${target} SOURCES)
+  set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
+  set(sanitizers -fsanitize=address,alignment,bounds -fno-sanitize-recover=all)
+  target_compile_definitions(${target} PRIVATE KRAIT_EMULATED)
+  target_compile_options(${target} PRIVATE -O1 -g1 -fno-strict-aliasing -Wno-unknown-pragmas ${sanitizers})
+  target_link_options(${target} PUBLIC ${sanitizers})
+  target_link_libraries(${target} PUBLIC gpu_emulator)
+endfunction()
+
+krait_cuda_sources(sources)
+add_library(krait_emulated_cuda STATIC ${sources})
+krait_emulate(krait_emulated_cuda)
+
+add_executable(emulated_ops_test)
+target_link_libraries(emulated_ops_test PRIVATE cuda_devices op_suite krait_emulated_cuda)
