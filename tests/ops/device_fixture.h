@@ -22,11 +22,12 @@ std::unique_ptr<Device> make_test_device(const std::string& name, int threads);
 // Runs a suite once for each device: the instruction sets of this processor, or the modes of the CUDA back
 // end.
 class DeviceTest : public testing::TestWithParam<std::string> {
- protected:
+ public:
   static bool is_cuda() { return GetParam().starts_with("cuda"); }
   // Whether the device computes in float32, and gives a row the same bits in any step.
   static bool is_exact() { return !is_cuda() || GetParam() == "cuda_exact"; }
 
+ protected:
   Values normal(size_t count, float deviation = 1) {
     std::normal_distribution<float> distribution(0, deviation);
     Values values(count);

@@ -60,8 +60,8 @@ inline Values run_sequences(Device& device, const Bind& bind, const std::vector<
   return all;
 }
 
-// Close to the reference, and the same bits however the sequences are cut, whatever the threads, and
-// whatever was taken back.
+// Close to the reference however the sequences are cut, whatever the threads, and whatever was taken back.
+// An exact device gives the same bits each time.
 inline void expect_agreement(Device& device, Device& reference, const Bind& bind, int width, double tolerance,
                              StateFormat format = {.rollback = 7}) {
   std::mt19937 random(2);
@@ -71,15 +71,21 @@ inline void expect_agreement(Device& device, Device& reference, const Bind& bind
     std::ranges::generate(inputs.emplace_back(length * width), [&] { return normal(random); });
   const auto whole = [] { return 1000; };
   const Values actual = run_sequences(device, bind, inputs, width, whole);
-  EXPECT_LT(relative_error(actual, run_sequences(reference, bind, inputs, width, whole),
-                           /*worst=*/format.type == DType::kF32),
-            tolerance);
-  EXPECT_TRUE(run_sequences(device, bind, inputs, width, [] { return 1; }) == actual);
-  EXPECT_TRUE(run_sequences(*make_test_device(DeviceTest::GetParam(), 1), bind, inputs, width,
-                            [&] { return static_cast<int>(1 + random() % 45); }) == actual);
-  EXPECT_TRUE(run_sequences(
-                  device, bind, inputs, width, [&] { return static_cast<int>(1 + random() % 9); },
-                  format.rollback) == actual);
+  const Values expected = run_sequences(reference, bind, inputs, width, whole);
+  const bool worst = format.type == DType::kF32;
+  EXPECT_LT(relative_error(actual, expected, worst), tolerance);
+  const auto expect_the_same = [&](const char* cut, const Values& other) {
+    if (DeviceTest::is_exact()) {
+      EXPECT_TRUE(other == actual) << cut;
+    } else {
+      EXPECT_LT(relative_error(other, expected, worst), tolerance) << cut;
+    }
+  };
+  const auto up_to = [&](int most) { return [&, most] { return static_cast<int>(1 + random() % most); }; };
+  expect_the_same("token by token", run_sequences(device, bind, inputs, width, [] { return 1; }));
+  expect_the_same("in pieces", run_sequences(*make_test_device(DeviceTest::GetParam(), 1), bind, inputs,
+                                             width, up_to(45)));
+  expect_the_same("with drafts", run_sequences(device, bind, inputs, width, up_to(9), format.rollback));
 }
 
 inline Strided allocate_each(Device& device, size_t bytes, int count) {
