@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cfloat>
 #include <cstdint>
 #include <span>
 
@@ -25,6 +27,13 @@ struct LogitAdjustment {
   float bias = 0;
 };
 
+// What is left of a logit. Only a ban makes it infinite.
+constexpr float adjusted(float logit, const LogitAdjustment& adjustment) {
+  constexpr float kMost = FLT_MAX / 2;
+  return std::clamp(logit > 0 ? logit / adjustment.penalty : logit * adjustment.penalty, -kMost, kMost) +
+         std::min(adjustment.bias, kMost);
+}
+
 // What to take from one row of logits. Log-probabilities are the model's own: adjustments and the
 // filter bear on the choice alone.
 struct TokenQuery {
@@ -37,6 +46,8 @@ struct TokenQuery {
   bool wants_logprob = false;
   std::span<TokenLogprob> top;     // out: the most likely tokens, best first; no longer than the vocabulary
   std::span<TokenLogprob> scored;  // in: tokens; out: their log-probabilities
+  // If not empty, token t is banned unless bit t % 32 of word t / 32 is set. It covers the vocabulary.
+  std::span<const uint32_t> allowed;
 };
 
 }  // namespace krait

@@ -1,5 +1,7 @@
 # The CUDA back end is tested twice: on a GPU by scripts/gpu-check, and on the emulator by scripts/test-cuda.
-add_library(cuda_devices OBJECT cuda_devices.cc)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
+add_library(cuda_devices OBJECT cuda_devices.cc ${sources})
+krait_group_by_folder(cuda_devices)
 target_compile_options(cuda_devices PRIVATE -O0)
 target_link_libraries(cuda_devices PUBLIC op_suite)
 

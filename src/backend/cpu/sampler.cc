@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 
 #include "backend/cpu/kernels.h"
@@ -150,10 +149,9 @@ TokenLogprob run_choose_token(std::span<float> logits, const TokenQuery& query, 
 
   TokenId token = query.given;
   if (token == kNoToken) {
-    for (size_t i = 0; const auto& [id, penalty, bias] : query.adjustments) {
-      const float logit = unadjusted[i++] = logits[id];
-      logits[id] = std::clamp(logit > 0 ? logit / penalty : logit * penalty, -FLT_MAX / 2, FLT_MAX / 2) +
-                   std::min(bias, FLT_MAX / 2);
+    for (size_t i = 0; const LogitAdjustment& adjustment : query.adjustments) {
+      const float logit = unadjusted[i++] = logits[adjustment.token];
+      logits[adjustment.token] = adjusted(logit, adjustment);
     }
     token = draw_token(logits, query, memory);
     for (size_t i = 0; const LogitAdjustment& adjustment : query.adjustments)

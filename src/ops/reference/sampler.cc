@@ -10,6 +10,9 @@ TokenId draw_token(Vector logits, const TokenQuery& query) {
   for (const auto& [token, penalty, bias] : query.adjustments) {
     logits[token] = (logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty) + bias;
   }
+  for (size_t token = 0; !query.allowed.empty() && token < logits.size(); ++token) {
+    if ((query.allowed[token / 32] >> token % 32 & 1) == 0) logits[token] = -INFINITY;
+  }
   const std::vector<TokenId> order = ranked(logits);
   const SamplingFilter& filter = query.filter;
   if (std::isinf(logits[order[0]])) return kNoToken;
