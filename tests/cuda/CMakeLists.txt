@@ -1,6 +1,6 @@
 # The CUDA back end is tested twice: on a GPU by scripts/gpu-check, and on the emulator by scripts/test-cuda.
-file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
-add_library(cuda_devices OBJECT cuda_devices.cc ${sources})
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(cuda_devices OBJECT ${sources})
 krait_group_by_folder(cuda_devices)
 target_compile_options(cuda_devices PRIVATE -O0)
 target_link_libraries(cuda_devices PUBLIC op_suite)
@@ -33,5 +33,6 @@ krait_cuda_sources(sources)
 add_library(krait_emulated_cuda STATIC ${sources})
 krait_emulate(krait_emulated_cuda)
 
-add_executable(emulated_ops_test)
+add_executable(emulated_ops_test planted_faults_test.cu)
+krait_emulate(emulated_ops_test)
 target_link_libraries(emulated_ops_test PRIVATE cuda_devices op_suite krait_emulated_cuda)

@@ -66,6 +66,7 @@ TEST_P(Sampler, ExtremeFiltersLeaveTheBestToken) {
 
 // Two samples, one from each device, tested for coming from the same distribution over the same tokens.
 TEST_P(Sampler, DrawsFollowTheFilteredDistribution) {
+  if (is_cuda() && GetParam() != "cuda") GTEST_SKIP() << "the sampler has one path";
   constexpr int kDraws = 1500;
   Values logits(530, -40);
   for (int i = 0; i < 12; ++i) logits[i * 48] = static_cast<float>(i * 5 % 12) * 0.25F;

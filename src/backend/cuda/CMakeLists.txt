@@ -27,5 +27,7 @@ file(GLOB library_calls CONFIGURE_DEPENDS runtime/*.cu)
 add_library(krait_cuda STATIC ${sources} ${library_calls})
 set_target_properties(krait_cuda PROPERTIES
   CUDA_ARCHITECTURES "${architectures}" CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static UNITY_BUILD OFF)
-target_compile_options(krait_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_compile_options(krait_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--threads=0>")
+set_target_properties(krait_cuda PROPERTIES
+  CUDA_COMPILER_LAUNCHER "${PROJECT_SOURCE_DIR}/cmake/nvcc-with-report;${CMAKE_CUDA_COMPILER_LAUNCHER}")
 target_link_libraries(krait_cuda PUBLIC krait_ops PRIVATE CUDA::cudart_static)

@@ -42,6 +42,7 @@ void cuda::emulator::submit(std::function<void()> work) {
 namespace cuda::driver {
 
 std::byte* allocate(size_t bytes) {
+  if (bytes > open_gpu(0).total_bytes) throw Error("the emulated GPU is out of memory");
   return static_cast<std::byte*>(std::memset(operator new(bytes, kDeviceAlignment), 0, bytes));
 }
 
