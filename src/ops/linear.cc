@@ -1,6 +1,13 @@
 #include "ops/linear.h"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
+#include <memory>
+#include <stdexcept>
+
+#include "ops/quantization.h"
 
 namespace krait {
 namespace {
@@ -23,6 +30,20 @@ size_t group_bytes(WeightFormat format) {
     default:
       return kGroupSize * 2;
   }
+}
+
+// To nearest, with ties to even.
+uint8_t nearest_e4m3(float value) {
+  constexpr int kCutBits = 20;
+  constexpr uint32_t kBiasDifference = (127 - 7) << 3;
+  const float size = std::abs(value);
+  if (std::isnan(size)) return 0x7F;
+  const auto bits = std::bit_cast<uint32_t>(std::min(size, kLargestFP8));
+  const uint32_t code =
+      size < 0x1p-6F
+          ? static_cast<uint32_t>(std::lrint(size * 0x1p9F))
+          : ((bits + (1 << (kCutBits - 1)) - 1 + (bits >> kCutBits & 1)) >> kCutBits) - kBiasDifference;
+  return static_cast<uint8_t>(code | (std::signbit(value) ? 0x80 : 0));
 }
 
 }  // namespace
@@ -55,6 +76,43 @@ LinearOp piece_of(const LinearOp& op, size_t index) {
     piece.output = op.output.columns(first, piece.weights.shape.outputs);
   }
   return piece;
+}
+
+MatrixShape fp8_by_rows(MatrixShape shape) {
+  shape.format = WeightFormat::kScaledFP8;
+  shape.scaling = {.span = round_up(shape.inputs, kGroupSize)};
+  return shape;
+}
+
+void check_scaled_source(const RowSource& source, const MatrixShape& shape) {
+  if (!source.scale && (shape.format != WeightFormat::kScaledFP8 || shape.scaling.span < shape.inputs))
+    throw std::logic_error("plain numbers can take no scaled format but FP8 with a scale for each row");
+}
+
+RowSource as_codes(RowSource source, const MatrixShape& shape) {
+  check_scaled_source(source, shape);
+  if (source.scale) return source;
+  const int rows = source.rows;
+  const auto factors = std::make_shared<std::vector<float>>(rows);
+  const auto read = [source = std::move(source), factors, inputs = static_cast<size_t>(shape.inputs)](
+                        int first_row, std::span<std::byte> out) {
+    std::vector<std::byte> raw(out.size() * size_of(source.type));
+    source.read(first_row, raw);
+    std::vector<float> weights(inputs);
+    for (size_t row = 0; row < out.size() / inputs; ++row) {
+      float largest = 0;
+      for (size_t i = 0; i < inputs; ++i) {
+        weights[i] = load_as_float(source.type, raw.data(), row * inputs + i);
+        largest = std::max(largest, std::abs(weights[i]));
+      }
+      const float factor = (*factors)[first_row + row] = largest / kLargestFP8;
+      for (size_t i = 0; i < inputs; ++i)
+        out[row * inputs + i] = std::byte{nearest_e4m3(factor > 0 ? weights[i] / factor : weights[i])};
+    }
+  };
+  return {.rows = rows, .read = read, .scale = [factors](int row, int /*code_index*/) {
+            return Scale{(*factors)[row]};
+          }};
 }
 
 RowSource dequantized(RowSource codes, WeightFormat format, int inputs) {

@@ -79,12 +79,22 @@ struct RowSource {
 
   // For a scaled format `read` gives codes: a byte each, or nibbles, low first, with each row padded to whole
   // 32-bit words. Code i of a row goes with input order[i], or if `order` is empty with input i.
+  // Without `scale`, `read` gives plain numbers, which pack() rounds. That takes an fp8_by_rows() shape.
   std::function<Scale(int row, int code_index)> scale;
   std::span<const int32_t> order;
 };
 
 // Of one row that a RowSource gives.
 size_t code_bytes(WeightFormat format, int inputs);
+
+// The shape as kScaledFP8, with one scale for each row.
+MatrixShape fp8_by_rows(MatrixShape shape);
+
+// Throws unless the source can be packed in the scaled format of `shape`.
+void check_scaled_source(const RowSource& source, const MatrixShape& shape);
+
+// A source for a scaled format, with any plain numbers rounded to codes. Read a row before asking its scale.
+RowSource as_codes(RowSource source, const MatrixShape& shape);
 
 // The float32 weights that a source of codes stands for.
 RowSource dequantized(RowSource codes, WeightFormat format, int inputs);

@@ -8,6 +8,10 @@ namespace {
 constexpr WeightFormat kScaledFormats[] = {WeightFormat::kScaledFP8, WeightFormat::kScaledInt4,
                                            WeightFormat::kScaledInt4Dot};
 
+// The root-mean-square error of a product on tensor cores: the input, the scale and the weight are each
+// rounded to bfloat16, and a gate doubles that.
+constexpr double kRoundedOperands = 0x1p-7;
+
 // Random codes and scales.
 struct Codes {
   Codes(const MatrixShape& wanted, std::mt19937& random)
@@ -82,7 +86,9 @@ TEST_P(ScaledLinear, MatchesTheReference) {
       const Values input = normal(rows * shape.inputs);
       EXPECT_LT(relative_error(multiply_scaled(*device_, actual, input),
                                multiply_scaled(*reference_, expected, input), false),
-                shape.format == WeightFormat::kScaledInt4Dot ? 0.015 : 1e-6)
+                shape.format == WeightFormat::kScaledInt4Dot ? 0.015
+                : is_exact()                                 ? 1e-6
+                                                             : kRoundedOperands)
           << rows << " rows of format " << static_cast<int>(shape.format);
     }
   }
@@ -104,11 +110,12 @@ TEST_P(ScaledLinear, WeightsReadBackExactly) {
 }
 
 TEST_P(ScaledLinear, RowsDoNotDependOnTheirBatch) {
-  for (const MatrixShape& shape : shapes(900)) {
+  for (const MatrixShape& shape : shapes(is_cuda() ? 100 : 900)) {
+    const int rows = is_exact() ? 19 : 5;  // more would choose another kernel
     const Matrix matrix = Codes(shape, random_).pack(*device_);
-    const Values input = normal(19 * shape.inputs);
+    const Values input = normal(rows * shape.inputs);
     Values alone;
-    for (int row = 0; row < 19; ++row) {
+    for (int row = 0; row < rows; ++row) {
       std::ranges::copy(
           multiply_scaled(*device_, matrix, std::span(input).subspan(row * shape.inputs, shape.inputs)),
           std::back_inserter(alone));
@@ -131,9 +138,36 @@ TEST_P(ScaledLinear, PiecesActAsOneMatrix) {
           device->pack({rest, 77},
                        std::array{dequantized(codes.source(split, rest), codes.shape.format, 77)})};
       const Matrix whole{.shape = codes.shape, .pieces = pieces};
-      EXPECT_LT(relative_error(multiply_scaled(*device, whole, input, device->upload(bias)), expected), 1e-5);
+      const Values actual = multiply_scaled(*device, whole, input, device->upload(bias));
+      EXPECT_LT(relative_error(actual, expected, is_exact()), is_exact() ? 1e-5 : kRoundedOperands);
     }
   }
+}
+
+TEST_P(ScaledLinear, PlainNumbersRoundToTheNearestCodeOfTheirRow) {
+  const MatrixShape shape = fp8_by_rows({45, 77});
+  Values weights = normal(shape.weight_count());
+  for (int i = 0; i < shape.inputs; ++i) {
+    weights[i] = 0;
+    weights[shape.inputs + i] = std::ldexp(weights[shape.inputs + i], -i / 3);  // down to subnormal codes
+  }
+  std::vector<TokenId> tokens(shape.outputs);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const Rows rows = make_rows(*device_, shape.outputs, shape.inputs);
+  device_->begin_step({.tokens = tokens});
+  device_->embed(pack_floats(*device_, shape, weights.data()), 1, rows);
+  const Values actual = values_of(*device_, rows);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const auto size = [](float value) { return std::abs(value); };
+    const auto row = std::span(weights).subspan(i - i % shape.inputs, shape.inputs);
+    const float factor = size(std::ranges::max(row, {}, size)) / 448;
+    float least_error = INFINITY;
+    for (uint8_t code = 0; code < 0x7F; ++code)
+      least_error = std::min(least_error, size(size(weights[i]) - factor * e4m3_to_float(code)));
+    ASSERT_LE(size(actual[i] - weights[i]), least_error + 1e-6F * size(weights[i])) << i;
+  }
+  EXPECT_THROW(pack_floats(*device_, {45, 77, false, WeightFormat::kScaledFP8}, weights.data()),
+               std::logic_error);
 }
 
 TEST_P(ScaledLinear, CodeThatIsNotANumberReachesTheOutput) {

@@ -86,8 +86,7 @@ Floats choose_scale(const Tile& tile, int row) {
   Floats best = hn::Div(extreme, splat(Block::kLeast));
   if constexpr (hwy::IsSame<Block, Int4Block>()) {
     Floats best_gain = splat(0);
-    for (const float extreme_code :
-         {-8.9F, -8.6F, -8.3F, -8.0F, -7.7F, -7.4F, -7.1F, -6.8F, 6.8F, 7.1F, 7.4F}) {
+    for (const float extreme_code : kInt4ExtremeCodes) {
       const Floats inverse = divide_or_zero(splat(extreme_code), extreme);
       Floats overlap = splat(0);
       Floats energy = splat(0);
@@ -181,8 +180,10 @@ namespace krait::cpu {
 HWY_EXPORT(run_pack);
 Matrix pack(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
             std::byte* memory) {
-  if (is_scaled(shape.format)) return pack_scaled(context, shape, sources, memory);
-  return HWY_DYNAMIC_DISPATCH(run_pack)(context, shape, sources, memory);
+  if (!is_scaled(shape.format)) return HWY_DYNAMIC_DISPATCH(run_pack)(context, shape, sources, memory);
+  std::vector<RowSource> codes;
+  for (const RowSource& source : sources) codes.push_back(as_codes(source, shape));
+  return pack_scaled(context, shape, codes, memory);
 }
 
 }  // namespace krait::cpu

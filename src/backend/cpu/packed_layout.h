@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "ops/linear.h"
+#include "ops/quantization.h"
 
 namespace krait::cpu {
 
@@ -25,8 +26,8 @@ inline constexpr int kQuadsPerGroup = kGroupSize / kQuad;
 
 // One group of every row in a panel. weight = scale * code.
 struct Int8Block {
-  static constexpr int kLeast = -127;
-  static constexpr int kMost = 127;
+  static constexpr int kLeast = kInt8Range.least;
+  static constexpr int kMost = kInt8Range.most;
 
   int8_t codes[kQuadsPerGroup][kPanelWidth][kQuad];
   hwy::float16_t scales[kPanelWidth];
@@ -36,8 +37,8 @@ struct Int8Block {
 
 // Likewise, without the scales. A nibble holds code + 8: the low ones an even quad, the high ones the next.
 struct Int4Codes {
-  static constexpr int kLeast = -8;
-  static constexpr int kMost = 7;
+  static constexpr int kLeast = kInt4Range.least;
+  static constexpr int kMost = kInt4Range.most;
 
   uint8_t codes[kQuadsPerGroup / 2][kPanelWidth][kQuad];
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -35,6 +36,12 @@ struct StepTables {
   const RowPlace* rows = nullptr;
   const Run* runs = nullptr;
   const int32_t* pages = nullptr;
+};
+
+// The matrices of a list that are packed as one of them is.
+struct MatrixKind {
+  size_t example = 0;
+  const std::byte* const* addresses = nullptr;  // [pieces][list] on the device, null for the other matrices
 };
 
 // What the operations of one device share.
@@ -85,6 +92,8 @@ class Context {
   std::vector<Run> runs;  // the host's copy of step.runs
   // Tables in device memory that an operation made once, by the address of the weights that they describe.
   std::unordered_map<const void*, const void*> weight_tables;
+  // Of a list of experts or heads, by the address of its first weights and its length.
+  std::map<std::pair<const std::byte*, size_t>, std::vector<MatrixKind>> matrix_kinds;
 
  private:
   struct StepTable {

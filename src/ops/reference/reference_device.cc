@@ -27,7 +27,7 @@ class ReferenceDevice final : public Device {
     std::vector<float>& weights = memory_.emplace_back();
     for (const RowSource& given : sources) {
       const RowSource source =
-          is_scaled(shape.format) ? dequantized(given, shape.format, shape.inputs) : given;
+          is_scaled(shape.format) ? dequantized(as_codes(given, shape), shape.format, shape.inputs) : given;
       const size_t count = static_cast<size_t>(source.rows) * shape.inputs;
       std::vector<std::byte> raw(count * size_of(source.type));
       source.read(0, raw);

@@ -1,0 +1,23 @@
+#pragma once
+
+// What backend/cuda/hardware/reductions.h declares, on a CPU.
+#include "cuda/emulator/hardware.h"
+
+namespace krait::cuda {
+
+inline uint32_t warp_largest(uint32_t value) {
+  emulator::meet_warp(
+      [](void* const* lanes) {
+        uint32_t largest = 0;
+        for (int i = 0; i < kWarpSize; ++i) largest = std::max(largest, *static_cast<uint32_t*>(lanes[i]));
+        for (int i = 0; i < kWarpSize; ++i) *static_cast<uint32_t*>(lanes[i]) = largest;
+      },
+      &value);
+  return value;
+}
+
+inline void add_to(float* target, const Float4& values) {
+  for (int i = 0; i < 4; ++i) (*reinterpret_cast<Float4*>(target))[i] += values[i];
+}
+
+}  // namespace krait::cuda
