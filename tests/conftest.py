@@ -1,6 +1,9 @@
 import functools
 
 import pytest
+from support.server import hide_gpus
+
+hide_gpus()
 
 
 @pytest.fixture(scope="session")

@@ -92,6 +92,21 @@ std::optional<double> processor_quota(const fs::path& root) {
   return least;
 }
 
+bool has_nvidia_gpu(const fs::path& root) {
+  const auto first_word = [](const fs::path& file) {
+    std::string word;
+    std::ifstream(file) >> word;
+    return word;
+  };
+  std::error_code ignored;
+  for (const fs::path& device : fs::directory_iterator(root / "sys/bus/pci/devices", ignored)) {
+    // The class of display controllers, which leaves out NVIDIA's switches and audio.
+    if (first_word(device / "vendor") == "0x10de" && first_word(device / "class").starts_with("0x03"))
+      return true;
+  }
+  return fs::exists(root / "dev/nvidiactl", ignored);
+}
+
 uint64_t peak_resident_memory() { return read_field("/proc/self/status", "VmHWM:").value_or(0) << 10; }
 
 }  // namespace krait

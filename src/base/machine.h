@@ -17,6 +17,9 @@ int physical_cores(const std::filesystem::path& root = "/");
 // Processors' worth of time, where a control group sets a limit.
 std::optional<double> processor_quota(const std::filesystem::path& root = "/");
 
+// Whether an NVIDIA GPU is on the PCI bus or has a device file, with or without a driver that works.
+bool has_nvidia_gpu(const std::filesystem::path& root = "/");
+
 uint64_t peak_resident_memory();
 
 }  // namespace krait

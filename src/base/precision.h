@@ -26,7 +26,7 @@ inline constexpr CheckpointScheme kCheckpointSchemes[] = {
     {"awq_marlin", "awq"},    {"moe_wna16", "gptq"},        {"moe_wna16", "awq"}};
 
 // --quantization, applied to weight matrices as they load.
-enum class Quantization : uint8_t { kNone, kInt8, kInt4 };
+enum class Quantization : uint8_t { kNone, kInt8, kInt4, kFp8 };
 
 // What the KV cache holds. The last two are torch's float8_e4m3fn and float8_e5m2.
 enum class KvType : uint8_t { kF32, kF16, kBF16, kE4M3, kE5M2 };

@@ -118,7 +118,7 @@ void PrefixCache::flush() {
 bool PrefixCache::commit_ahead() {
   committed_pages_ = std::max(committed_pages_, pages_.ever_used());
   const int wanted = std::min(shape_.pages, pages_.ever_used() + kSnapshotsAhead * shape_.snapshot_pages);
-  if (!options_.enabled || committed_pages_ >= wanted) return false;
+  if (!options_.enabled || shape_.is_committed || committed_pages_ >= wanted) return false;
   memory_.copy_page(0, committed_pages_++);
   return true;
 }

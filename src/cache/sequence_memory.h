@@ -17,6 +17,7 @@ struct MemoryShape {
   size_t slot_bytes = 0;
   int snapshot_pages = 0;  // 0 for a model without recurrent state, which can resume anywhere
   bool has_kv = true;
+  bool is_committed = false;  // from the start, and not on first use
 
   int pages_for(int positions) const { return has_kv ? ceil_div(positions, kPageTokens) : 0; }
 };

@@ -67,7 +67,7 @@ class Repository {
       commit_ = config->commit;
       if (!has(kConfig)) cache_.add(client, {{*config}});
     }
-    if (options_.fetch == HubFetch::kModel) fetch_model(client);
+    if (options_.fetch != HubFetch::kConfig) fetch_model(client);
     // The revision moves last, and only to a whole model, so that the old one serves until then.
     if (options_.fetch == HubFetch::kModel || !knew_revision) cache_.set_commit(options_.revision, commit_);
   }
@@ -96,7 +96,8 @@ class Repository {
                              "additional_chat_templates/tool_use.jinja", "hf_quant_config.json"}) {
       want(client, name, wanted);
     }
-    if (want(client, kWeights, wanted)) return cache_.add(client, wanted);
+    if (options_.fetch == HubFetch::kText || want(client, kWeights, wanted))
+      return cache_.add(client, wanted);
     if (!want(client, kWeightIndex, wanted)) throw Error("{} has no weights in safetensors files", name_);
     cache_.add(client, wanted);
 

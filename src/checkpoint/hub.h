@@ -8,6 +8,7 @@ namespace krait {
 
 enum class HubFetch : uint8_t {
   kModel,    // configuration, tokenizer, chat template and weights
+  kText,     // all that but the weights
   kConfig,   // config.json alone
   kNothing,  // no network: whatever snapshot the cache holds
 };

@@ -188,7 +188,7 @@ void QuantizationConfig::check_flag(std::string_view flag) const {
   if (!method.empty())
     throw Error("--quantization is {}, but the checkpoint's scheme is {}; leave the flag out", flag, method);
   throw Error(
-      "--quantization is {}, but the checkpoint is not quantized; int8 or int4 shrinks one as it loads",
+      "--quantization is {}, but the checkpoint is not quantized; fp8, int8 or int4 shrinks one as it loads",
       flag);
 }
 

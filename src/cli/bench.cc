@@ -27,7 +27,7 @@ Times prefill, decode and batched decode, and measures this machine's limits bes
   --instruction-set S   use a lesser one than the best, such as AVX2
   --format text|json
 
-The flags of `krait serve` that choose the model, its precision and the threads apply too.
+The flags of `krait serve` that choose the model, its precision, the device and the threads apply too.
 
 Example:
   krait bench --model-path Qwen/Qwen3.5-0.8B --quantization int4
@@ -104,7 +104,7 @@ void print_table(const ModelRunner& runner, const std::vector<Trial>& trials) {
                trial.workload.tokens, speed.tokens_per_second, speed.bytes_per_second / 1e9,
                speed.share_of_limit * 100, limit);
   }
-  fmt::print("\npeak memory: {}\n", format_bytes(peak_resident_memory()));
+  fmt::print("\npeak memory of the host: {}\n", format_bytes(peak_resident_memory()));
 }
 
 void print_json(const ModelRunner& runner, const std::vector<Trial>& trials) {

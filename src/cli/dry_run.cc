@@ -13,7 +13,7 @@
 namespace krait {
 namespace {
 
-void print_settings(const ServeOptions& options, const RunnerPlan& plan) {
+void print_settings(const ServeOptions& options, const RunnerPlan& plan, bool on_gpu) {
   std::vector<GivenSetting> rest = options.given;
   std::erase_if(rest, [](const GivenSetting& given) { return given.flag == "--dry-run"; });
   const auto print = [](std::string_view flag, std::string_view value, std::string_view origin) {
@@ -40,6 +40,7 @@ void print_settings(const ServeOptions& options, const RunnerPlan& plan) {
   resolved("--host", options.host, "default");
   resolved("--port", options.port, "default");
   as_given("--api-key", "none");
+  resolved("--device", on_gpu ? "cuda" : "cpu", "this machine");
   as_given("--dtype", "auto");
   as_given("--quantization", "none");
   as_given("--kv-cache-dtype", "auto");
@@ -67,12 +68,12 @@ void print_settings(const ServeOptions& options, const RunnerPlan& plan) {
     print(given.flag, given.value.empty() ? "on" : given.value, given.origin);
 }
 
-void print_memory(const RunnerPlan& plan) {
+void print_memory(const RunnerPlan& plan, const std::optional<Accelerator>& gpu) {
   const auto print = [](std::string_view what, size_t bytes, std::string_view note) {
     fmt::print("  {:<32}{:>10}{}{}\n", what, format_bytes(bytes), note.empty() ? "" : "  ", note);
   };
   const ModelFootprint& footprint = plan.footprint;
-  fmt::print("\nMemory\n");
+  fmt::print("\nMemory{}\n", gpu ? " of the " + gpu->name : "");
   print("Weights", footprint.weights, "");
   print("Activations and logits", plan.working_bytes, "");
   print("Recurrent state", footprint.per_slot * plan.limits.slots,
@@ -80,7 +81,8 @@ void print_memory(const RunnerPlan& plan) {
   print("KV cache and snapshots", plan.pool_bytes(),
         fmt::format("{} for each token, {} for each snapshot", format_bytes(footprint.per_page / kPageTokens),
                     format_bytes(plan.snapshot_bytes)));
-  print("At most", plan.most_bytes(), "state and KV are taken only as they are used");
+  print("At most", plan.most_bytes(),
+        gpu ? "all is taken at the start" : "state and KV are taken only as they are used");
   print("Available now", plan.available_bytes, "");
 }
 
@@ -91,8 +93,8 @@ void print_dry_run(const ServeOptions& options) {
   const RunnerOptions chosen = serving_runner_options(options, folder, HubFetch::kConfig);
   const RunnerPlan plan = plan_runner(chosen, Blueprints(chosen, Blueprint::Weights::kIfPresent));
   fmt::print("Model: {}, from {}\n", plan.family, launch::printable(folder.string()));
-  print_settings(options, plan);
-  print_memory(plan);
+  print_settings(options, plan, chosen.gpu.has_value());
+  print_memory(plan, chosen.gpu);
   if (!plan.shortage.empty()) fmt::print("\nThis machine cannot serve it: {}\n", plan.shortage);
 }
 

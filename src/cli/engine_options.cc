@@ -14,7 +14,8 @@ RunnerOptions serving_runner_options(const ServeOptions& options, const std::fil
     ServeOptions draft = options;
     draft.revision = options.draft_model_revision;
     runner.draft_model = {.folder = find_folder(*options.draft_model_path, draft, fetch),
-                          .precision = runner.model.precision};
+                          .precision = runner.model.precision,
+                          .dummy = runner.model.dummy};
     runner.draft_model->precision.scheme = {};
   }
   runner.max_states = options.cache.max_states;
@@ -25,7 +26,7 @@ RunnerOptions serving_runner_options(const ServeOptions& options, const std::fil
 
 // Models of one family may differ in the special tokens that they add at the end.
 void check_draft_vocabulary(const RunnerOptions& runner, const Tokenizer& tokenizer) {
-  if (!runner.draft_model) return;
+  if (!runner.draft_model || runner.draft_model->dummy) return;
   const Tokenizer draft = Tokenizer::from_folder(runner.draft_model->folder);
   const auto size = static_cast<TokenId>(std::max(tokenizer.size(), draft.size()));
   constexpr int kMostAddedTokens = 512;
@@ -42,9 +43,12 @@ void check_draft_vocabulary(const RunnerOptions& runner, const Tokenizer& tokeni
   }
 }
 
-CacheOptions cache_options(const ServeOptions& options, const RunnerOptions& runner) {
+CacheOptions cache_options(const ServeOptions& options, const RunnerOptions& runner,
+                           const RunnerLimits& limits) {
   const CacheFlags& flags = options.cache;
   CacheOptions cache{.enabled = flags.enabled};
+  // A snapshot ends a prompt's step, and short steps waste a GPU.
+  if (runner.gpu) cache.interval = std::max(cache.interval, limits.max_step_tokens);
   cache.interval = flags.track_interval.value_or(cache.interval);
   cache.max_states = flags.max_states.value_or(cache.max_states);
   cache.max_states_per_path = flags.max_states_per_path.value_or(cache.max_states_per_path);

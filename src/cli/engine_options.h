@@ -18,6 +18,7 @@ RunnerOptions serving_runner_options(const ServeOptions& options, const std::fil
 void check_draft_vocabulary(const RunnerOptions& runner, const Tokenizer& tokenizer);
 
 // With a disk tier, this reads the checkpoint through.
-CacheOptions cache_options(const ServeOptions& options, const RunnerOptions& runner);
+CacheOptions cache_options(const ServeOptions& options, const RunnerOptions& runner,
+                           const RunnerLimits& limits);
 
 }  // namespace krait

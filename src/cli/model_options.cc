@@ -3,6 +3,8 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include "cli/device_choice.h"
+
 namespace krait {
 
 void start_logging(const ServeOptions& options) {
@@ -13,6 +15,7 @@ void start_logging(const ServeOptions& options) {
 }
 
 std::filesystem::path find_folder(const std::string& name, const ServeOptions& options, HubFetch fetch) {
+  if (options.dummy_weights && fetch == HubFetch::kModel) fetch = HubFetch::kText;
   HubOptions hub{.download_dir = options.download_dir.value_or(""), .fetch = fetch};
   if (options.revision) hub.revision = *options.revision;
   return resolve_model_path(name, hub);
@@ -22,11 +25,18 @@ std::filesystem::path find_text_folder(const ServeOptions& options, const std::f
   return options.tokenizer_path ? find_folder(*options.tokenizer_path, options, HubFetch::kModel) : folder;
 }
 
+Tokenizer load_tokenizer(const ServeOptions& options, const std::filesystem::path& text_folder) {
+  const bool by_bytes = options.dummy_weights && !std::filesystem::exists(text_folder / "tokenizer.json");
+  return by_bytes ? Tokenizer::of_bytes() : Tokenizer::from_folder(text_folder);
+}
+
 RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder) {
   return {.model = {.folder = folder,
                     .config_overrides = options.json_model_override_args.value_or(""),
                     .precision = options.precision,
-                    .kv_scales_file = options.quantization_param_path},
+                    .kv_scales_file = options.quantization_param_path,
+                    .dummy = options.dummy_weights},
+          .gpu = choose_gpu(options.device),
           .threads = options.threads,
           .context_length = options.context_length,
           .max_running_requests = options.max_running_requests,

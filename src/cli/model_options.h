@@ -6,6 +6,7 @@
 #include "checkpoint/hub.h"
 #include "engine/model_runner.h"
 #include "launch/serve_options.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace krait {
 
@@ -19,6 +20,10 @@ std::filesystem::path find_folder(const std::string& name, const ServeOptions& o
 // Where the tokenizer and the chat template are, given the model's folder.
 std::filesystem::path find_text_folder(const ServeOptions& options, const std::filesystem::path& folder);
 
+// Dummy weights need no tokenizer of their own.
+Tokenizer load_tokenizer(const ServeOptions& options, const std::filesystem::path& text_folder);
+
+// Chooses the device too.
 RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder);
 
 }  // namespace krait

@@ -15,6 +15,8 @@
 namespace krait {
 namespace {
 
+constexpr double kDefaultWatchdogSeconds = 300;
+
 void announce(const ServeOptions& options, int port) {
   if (!options.api_key && !is_loopback(options.host)) {
     spdlog::warn("Anyone who can reach this machine can use the model; --api-key would guard it");
@@ -49,7 +51,7 @@ void run_server(const ServeOptions& options) {
 
   const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kModel);
   const std::filesystem::path text_folder = find_text_folder(options, folder);
-  const Tokenizer tokenizer = Tokenizer::from_folder(text_folder);
+  const Tokenizer tokenizer = load_tokenizer(options, text_folder);
   const GenerationConfig config = read_generation_config(folder, tokenizer, options.model_sampling_defaults);
   ServiceOptions service_options{
       .model_name = options.served_model_name.value_or(options.model_path),
@@ -69,19 +71,25 @@ void run_server(const ServeOptions& options) {
                 {.eos_tokens = config.eos_tokens,
                  .max_queued = options.max_queued_requests.value_or(kDefaultMaxQueued),
                  .seed = options.random_seed,
-                 .cache = cache_options(options, chosen),
-                 .speculation = options.speculation});
+                 .cache = cache_options(options, chosen, runner.limits()),
+                 .speculation = options.speculation,
+                 .on_failure = [&] { server.stop(); }});
   service_options.reply_format = choose_reply_format(options, text_folder);
   Service service(engine, std::move(service_options));
   Router router(service);
   announce(options, server.port());
   const std::jthread status_line = start_status_line(engine);
+  const std::jthread watchdog =
+      chosen.gpu || options.watchdog_seconds
+          ? start_watchdog(engine, options.watchdog_seconds.value_or(kDefaultWatchdogSeconds))
+          : std::jthread();
   const auto drain = [&] { return service.activity.drain(); };
   const auto stop = [&] {
     service.stopping = true;
     server.stop();
   };
   signals.run([&] { server.serve(router); }, {drain, stop});
+  engine.throw_if_failed();
 }
 
 }  // namespace

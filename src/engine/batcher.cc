@@ -2,6 +2,8 @@
 
 #include <exception>
 
+#include "ops/device_failure.h"
+
 namespace krait {
 namespace {
 
@@ -24,6 +26,8 @@ void Batcher::step() {
     if (speculator_) speculator_->step_has_run();
     hand_out_answers(chunks);
     if (speculator_) speculator_->learn(chunks);
+  } catch (const DeviceFailure&) {
+    throw;
   } catch (const std::exception& error) {
     for (const Chunk& chunk : chunks) generation_of(chunk).fail(error.what());
   }

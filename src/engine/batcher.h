@@ -29,7 +29,8 @@ class Batcher {
   // Frees all that it holds. A generation that has finished must be removed before the next step.
   void remove(Generation& generation) { scheduler_.remove(generation, !generation.output().failed()); }
 
-  // There must be a generation to advance. If the runner throws, those in the step fail.
+  // There must be a generation to advance. If the runner throws, those in the step fail. What this
+  // throws, as for a DeviceFailure, leaves the batcher of no more use.
   void step();
 
   PrefixCache& cache() { return cache_; }

@@ -19,6 +19,7 @@ Engine::Engine(Runner& runner, Tokenizer tokenizer, EngineOptions options)
     : context_(make_context(runner.limits(), std::move(tokenizer), std::move(options.eos_tokens))),
       takes_snapshots_(options.cache.enabled && runner.limits().memory.snapshot_pages > 0),
       capacity_(static_cast<size_t>(options.max_queued) + runner.limits().slots),
+      on_failure_(std::move(options.on_failure)),
       batcher_(runner, options.cache, make_drafter(options.speculation.algorithm, runner),
                options.speculation.adaptive),
       seeds_(options.seed.value_or(std::random_device()())),
@@ -43,6 +44,7 @@ Job Engine::submit(std::vector<Request> requests, Delivery delivery) {
   Job job(channel);
 
   const std::scoped_lock lock(mutex_);
+  if (failure_) throw DeviceFailure(*failure_);
   if (stats_.load.running + stats_.load.queued + count > capacity_) {
     throw QueueFull("the queue is full, with {} sequences waiting; try again later", stats_.load.queued);
   }
@@ -62,6 +64,7 @@ Job Engine::submit(std::vector<Request> requests, Delivery delivery) {
 
 void Engine::flush_cache() {
   std::unique_lock lock(mutex_);
+  if (failure_) throw DeviceFailure(*failure_);
   const std::future<void> done = flushes_.emplace_back().get_future();
   lock.unlock();
   woken_.notify_one();
@@ -75,7 +78,12 @@ EngineStats Engine::stats() const {
   return stats;
 }
 
-void Engine::run() {
+void Engine::throw_if_failed() const {
+  const std::scoped_lock lock(mutex_);
+  if (failure_) throw DeviceFailure(*failure_);
+}
+
+void Engine::run() try {
   while (wait_for_work()) {
     if (!entries_.empty()) batcher_.step();
     retire_and_deliver();
@@ -83,6 +91,23 @@ void Engine::run() {
   }
   for (Entry& entry : entries_) entry.generation.fail("the engine has stopped");
   retire_and_deliver();
+} catch (const std::exception& error) {
+  give_up(error.what());
+}
+
+// The scheduler and the cache may have been stopped halfway, so they are left alone.
+void Engine::give_up(const char* cause) {
+  {
+    const std::scoped_lock lock(mutex_);
+    failure_ = DeviceFailure("{}", cause);
+    entries_.splice(entries_.end(), arrivals_);
+    flushes_.clear();
+  }
+  for (Entry& entry : entries_) {
+    if (!entry.generation.output().finished()) entry.generation.fail(cause);
+  }
+  deliver();
+  if (on_failure_) on_failure_();
 }
 
 bool Engine::wait_for_work() {
@@ -136,9 +161,16 @@ void Engine::retire_and_deliver() {
       stats_.preemptions += entry.generation.preemptions;
     }
   }
+  deliver();
+}
+
+void Engine::deliver() {
   for (std::list<Entry>* list : {&retired_, &entries_}) {
-    for (Entry& entry : *list) entry.channel->offer(entry.index, entry.generation.output());
+    for (Entry& entry : *list) {
+      if (entry.channel->offer(entry.index, entry.generation.output())) due_.push_back(entry.channel);
+    }
   }
+  waker_.wake(due_);
   retired_.clear();
 }
 

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <future>
 #include <list>
 #include <memory>
@@ -13,6 +14,8 @@
 
 #include "engine/batcher.h"
 #include "engine/job.h"
+#include "engine/waker.h"
+#include "ops/device_failure.h"
 
 namespace krait {
 
@@ -24,6 +27,7 @@ struct EngineOptions {
   std::optional<uint64_t> seed;        // of the seeds for requests that bring none
   CacheOptions cache;
   SpeculationOptions speculation;
+  std::function<void()> on_failure;  // called on the engine's thread if it can go on no longer
 };
 
 struct EngineStats {
@@ -64,6 +68,10 @@ class Engine {
   const Tokenizer& tokenizer() const { return context_.tokenizer; }
   EngineStats stats() const;
 
+  // Once the device has failed, all that was unfinished has ended with an error, and this throws a
+  // DeviceFailure. So do submit() and flush_cache().
+  void throw_if_failed() const;
+
  private:
   struct Entry {
     Generation generation;
@@ -72,18 +80,23 @@ class Engine {
   };
 
   void run();
+  void give_up(const char* cause);
   bool wait_for_work();
   void flush_if_asked();
   void retire_and_deliver();
+  void deliver();
 
   const GenerationContext context_;
   const bool takes_snapshots_;
   const size_t capacity_;  // sequences, running or queued
+  const std::function<void()> on_failure_;
 
   // The engine's thread alone.
   Batcher batcher_;
   std::list<Entry> entries_;
   std::list<Entry> retired_;
+  std::vector<std::shared_ptr<Channel>> due_;
+  Waker waker_;
 
   mutable std::mutex mutex_;  // guards the rest
   std::condition_variable woken_;
@@ -92,6 +105,7 @@ class Engine {
   EngineStats stats_;  // `queued` counts the arrivals too
   std::vector<std::promise<void>> flushes_;
   bool stopping_ = false;
+  std::optional<DeviceFailure> failure_;
 
   std::thread thread_;
 };

@@ -4,17 +4,14 @@
 
 namespace krait {
 
-void Channel::offer(size_t index, Output& news) {
-  if (!(delivery_ == Delivery::kEachToken ? news.has_news() : news.finished())) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    Output& unread = unread_[index];
-    unread.absorb(news);
-    if (unread.finished()) --unfinished_;
-    if (delivery_ == Delivery::kWhenFinished && unfinished_ > 0 && !unread.failed()) return;
-    reader_is_due_ = true;
-  }
-  woken_.notify_one();
+bool Channel::offer(size_t index, Output& news) {
+  if (!(delivery_ == Delivery::kEachToken ? news.has_news() : news.finished())) return false;
+  const std::scoped_lock lock(mutex_);
+  Output& unread = unread_[index];
+  unread.absorb(news);
+  if (unread.finished()) --unfinished_;
+  if (delivery_ == Delivery::kWhenFinished && unfinished_ > 0 && !unread.failed()) return false;
+  return !std::exchange(reader_is_due_, true);
 }
 
 Job::Job(std::shared_ptr<Channel> channel)

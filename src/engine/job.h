@@ -24,8 +24,9 @@ class Channel {
   Channel(size_t outputs, Delivery delivery)
       : delivery_(delivery), aborted_(outputs), unread_(outputs), unfinished_(outputs) {}
 
-  // The engine's side. Takes the contents of `news` if they are due.
-  void offer(size_t index, Output& news);
+  // The engine's side. Takes the contents of `news` if they are due, and tells whether to wake the reader.
+  bool offer(size_t index, Output& news);
+  void wake() { woken_.notify_one(); }
   bool is_abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
   bool is_aborted(size_t index) const { return aborted_[index].load(std::memory_order_relaxed); }
 

@@ -13,8 +13,8 @@ namespace {
 
 std::string identity_of(const ModelSource& source) {
   std::set<std::filesystem::path> files;
-  for (const StoredTensor& tensor : std::views::values(read_safetensors(source.folder)))
-    files.insert(tensor.file->path());
+  const TensorIndex tensors = source.dummy ? TensorIndex() : read_safetensors(source.folder);
+  for (const StoredTensor& tensor : std::views::values(tensors)) files.insert(tensor.file->path());
   for (const char* name :
        {"config.json", "quantize_config.json", "quant_config.json", "hf_quant_config.json"}) {
     if (std::filesystem::exists(source.folder / name)) files.insert(source.folder / name);
@@ -23,7 +23,7 @@ std::string identity_of(const ModelSource& source) {
   for (const std::filesystem::path& path : files) digest.add(File(path));
   if (source.kv_scales_file) digest.add(File(*source.kv_scales_file));
 
-  const auto& [compute, quantization, kv, scheme, state] = source.precision;
+  const auto& [compute, quantization, kv, scheme, state] = precision_of(source);
   const auto& [type, ring_length, philox_rounds, rollback] = state;
   using fmt::underlying;
   return fmt::format("{} {:?} {} {} {} {} {} {} {} {}\n", digest.hex(), source.config_overrides, source.mtp,
@@ -35,8 +35,8 @@ std::string identity_of(const ModelSource& source) {
 
 std::string model_identity(const RunnerOptions& options) {
   // A sequence that has gone on from an int8 snapshot carries its error.
-  return (options.int8_snapshots ? "cpu int8\n" : "cpu\n") + identity_of(options.model) +
-         (options.draft_model ? identity_of(*options.draft_model) : "");
+  return (options.gpu ? options.gpu->layout : "cpu") + (options.int8_snapshots ? " int8\n" : "\n") +
+         identity_of(options.model) + (options.draft_model ? identity_of(*options.draft_model) : "");
 }
 
 }  // namespace krait

@@ -14,22 +14,26 @@ namespace krait {
 ModelRunner::ModelRunner(const RunnerOptions& options)
     : models_(options, Blueprint::Weights::kRequired),
       plan_(plan_runner(options, models_)),
-      device_(make_cpu_device(plan_.threads)),
+      device_(options.gpu ? options.gpu->open(options.model.precision.compute == ComputeType::kFloat32)
+                          : make_cpu_device(plan_.threads)),
       drafter_(models_.draft ? &models_.draft->model() : models_.target.model().mtp_head()) {
   if (!plan_.shortage.empty()) throw Error("{}", plan_.shortage);
   const RunnerLimits& limits = plan_.limits;
   const int hidden =
       std::max(models_.target.model().sizes().hidden, drafter_ != nullptr ? drafter_->sizes().hidden : 0);
-  hidden_.data = device_->allocate(logit_bytes(hidden));
-  logits_.data = device_->allocate(logit_bytes(limits.vocab_size));
+  hidden_.data = device_->allocate(plan_.logit_bytes(hidden));
+  logits_.data = device_->allocate(plan_.logit_bytes(limits.vocab_size));
   if (drafter_ != nullptr) draft_vocabulary_.emplace(std::min(limits.vocab_size, drafter_->sizes().vocab));
 
   const spdlog::stopwatch since_start;
   load(options.int8_snapshots);
   spdlog::info("loaded {} ({} of weights) in {:.1f} s on {}", plan_.family,
                format_bytes(plan_.footprint.weights), since_start, device_->description());
-  spdlog::info("context of {} tokens, up to {} running requests; memory grows with use, to at most {}",
-               limits.context_length, limits.slots, format_bytes(plan_.most_bytes()));
+  spdlog::info("context of {} tokens, up to {} running requests; memory {} {}", limits.context_length,
+               limits.slots, options.gpu ? "taken:" : "grows with use, to at most",
+               format_bytes(plan_.most_bytes()));
+  if (options.model.dummy)
+    spdlog::warn("the weights are random, as --load-format dummy asks; answers mean nothing");
   if (limits.context_length > plan_.trained_context_length) {
     spdlog::warn("the model was made for {} tokens; expect poor answers past that",
                  plan_.trained_context_length);
@@ -69,9 +73,10 @@ void ModelRunner::run(const Step& step, std::span<const TokenQuery> queries,
   if (draft_vocabulary_) draft_vocabulary_->see(step.tokens);
   device_->begin_step(step);
   const Rows hidden = model.forward(*device_, static_cast<int>(step.tokens.size()));
-  answer(model, hidden, nullptr, queries, answers);
   finite_.resize(step.sequences.size());
   device_->check_finite(hidden, finite_);
+  answer(model, hidden, nullptr, queries, answers);
+  device_->wait();
 }
 
 void ModelRunner::draft(const Step& step, std::span<const TokenQuery> queries,
@@ -89,8 +94,8 @@ void ModelRunner::draft(const Step& step, std::span<const TokenQuery> queries,
 
 void ModelRunner::answer(const Model& model, Rows all_hidden, const DraftVocabulary* vocabulary,
                          std::span<const TokenQuery> queries, std::span<TokenLogprob> answers) {
-  for (size_t first = 0; first < queries.size(); first += kLogitRows) {
-    const int count = static_cast<int>(std::min<size_t>(kLogitRows, queries.size() - first));
+  for (size_t first = 0; first < queries.size(); first += plan_.logit_rows) {
+    const int count = static_cast<int>(std::min<size_t>(plan_.logit_rows, queries.size() - first));
     LinearOp head =
         model.head(hidden_.rows(count, all_hidden.width),
                    logits_.rows(count, vocabulary != nullptr ? vocabulary->size() : plan_.limits.vocab_size));

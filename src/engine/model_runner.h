@@ -12,7 +12,7 @@
 
 namespace krait {
 
-// A model on the CPU, perhaps with a draft model or head.
+// A model on a device, perhaps with a draft model or head.
 class ModelRunner final : public DeviceMemory {
  public:
   // Loads the weights, and logs what it loaded.

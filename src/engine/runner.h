@@ -9,6 +9,8 @@
 
 namespace krait {
 
+inline constexpr int kSharedPrefillTokens = 64;  // on a CPU
+
 struct RunnerLimits {
   int vocab_size = 0;
   int context_length = 0;   // prompt and output of one sequence; fits in the pages
@@ -16,9 +18,12 @@ struct RunnerLimits {
   int slots = 0;            // sequences that can run at once
   MemoryShape memory;
   int rollback = 0;  // the most tokens of a sequence that may be tentative
+  // The prompt tokens that may share a step with a sequence that waits for its next token. Fewer would
+  // waste the matrix kernels, and more would lengthen the pause between streamed tokens.
+  int shared_prefill_tokens = kSharedPrefillTokens;
 };
 
-// What the engine asks of a model on a device. Slots and pages are plain numbers here. Their memory is
+// What the engine asks of a model on a device. Slots and pages are plain numbers here. Their memory may be
 // committed on first use, so callers hand out the lowest free number.
 class Runner : public SequenceMemory {
  public:

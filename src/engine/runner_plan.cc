@@ -1,6 +1,7 @@
 #include "engine/runner_plan.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "backend/cpu/cpu_device.h"
 #include "base/machine.h"
@@ -9,16 +10,38 @@
 namespace krait {
 namespace {
 
-constexpr int kDefaultSlots = 64;
-constexpr int kDefaultStepTokens = 512;
-constexpr int kMaxStepTokens = 2048;  // longer steps only cost a CPU memory and cache misses
 constexpr size_t kMaxPages = (1 << 30) / kPageTokens;
 constexpr double kDefaultMemoryFraction = 0.9;
-// A cache fills whatever it is given, so by default it gets a share of what the weights leave free: the
-// first, or up to the second if one full context and a few snapshots need more.
+// A cache fills whatever it is given, so on the host by default it gets a share of what the weights leave
+// free: the first, or up to the second if one full context and a few snapshots need more.
 constexpr double kLeastPoolShare = 1.0 / 3;
 constexpr double kMostPoolShare = 0.75;
 constexpr int kLeastSnapshots = 4;
+
+// What suits a device, where no flag says otherwise.
+struct DeviceSizes {
+  int slots = 64;
+  int step_tokens = 512;
+  int most_step_tokens = 2048;  // longer steps only cost a CPU memory and cache misses
+  int logit_rows = 64;
+  int shared_prefill_tokens = kSharedPrefillTokens;
+  size_t reserve_bytes = 0;  // for the back end's own use
+};
+
+// A step of a GPU costs little more for thousands of tokens than for one, most of all with experts.
+DeviceSizes sizes_for(const RunnerOptions& options) {
+  if (!options.gpu) return {};
+  constexpr size_t kBytesPerStepToken = 8 << 20;  // 8192 tokens with 80 GB, 2048 with 24 GB
+  const size_t free_bytes = options.gpu->free_bytes;
+  const auto tokens =
+      static_cast<int>(std::clamp<size_t>(std::bit_floor(free_bytes / kBytesPerStepToken), 512, 8192));
+  return {.slots = 256,
+          .step_tokens = tokens,
+          .most_step_tokens = 4 * tokens,
+          .logit_rows = std::max(tokens / 16, 64),
+          .shared_prefill_tokens = tokens / 4,
+          .reserve_bytes = free_bytes / 64};
+}
 
 MemoryShape shape_pages(const RunnerPlan& plan) {
   const ModelFootprint& model = plan.footprint;
@@ -44,7 +67,7 @@ size_t wanted_pages(const RunnerOptions& options, const RunnerPlan& plan, int co
   const size_t most =
       has_token_limit ? ceil_div<uint64_t>(*options.max_total_tokens, kPageTokens) : kMaxPages;
   if (!options.caches_prefixes) return std::min(most, unshared);
-  if (has_token_limit || options.mem_fraction) return most;
+  if (has_token_limit || options.mem_fraction || options.gpu) return most;
   const auto share = [&](double part) {
     return static_cast<size_t>(part * static_cast<double>(free_bytes)) / memory.page_bytes;
   };
@@ -58,17 +81,22 @@ void divide_memory(const RunnerOptions& options, bool is_quantized, RunnerPlan& 
   const ModelFootprint& model = plan.footprint;
   RunnerLimits& limits = plan.limits;
   MemoryShape& memory = limits.memory = shape_pages(plan);
+  memory.is_committed = options.gpu.has_value();
   const double fraction = options.mem_fraction.value_or(kDefaultMemoryFraction);
   auto budget = static_cast<size_t>(static_cast<double>(plan.available_bytes) * fraction);
+  // As in SGLang, a GPU's working memory comes out of what the fraction leaves.
+  const size_t beside = options.gpu ? std::min(plan.working_bytes, plan.available_bytes - budget) : 0;
+  budget += beside;
   const size_t fixed = model.weights + plan.working_bytes;
   const size_t least_pages = ceil_div<size_t>(options.context_length.value_or(1), kPageTokens);
   if (const size_t least = fixed + model.per_slot + least_pages * model.per_page; least > budget) {
     const bool context_at_fault = fixed + model.per_slot + model.per_page <= budget;
     const bool can_shrink = options.model.precision.quantization != Quantization::kInt4 && !is_quantized;
     plan.shortage = fmt::format(
-        "not enough memory: one request needs {} ({} of weights), and {:.3g}% of the {} available is {}{}",
-        format_bytes(least), format_bytes(model.weights), fraction * 100, format_bytes(plan.available_bytes),
-        format_bytes(budget),
+        "not enough memory{}: one request needs {} ({} of weights), and {:.3g}% of the {} available is {}{}",
+        options.gpu ? " on the " + options.gpu->name : "", format_bytes(least - beside),
+        format_bytes(model.weights), fraction * 100, format_bytes(plan.available_bytes),
+        format_bytes(budget - beside),
         context_at_fault ? "; lower --context-length" : (can_shrink ? "; try --quantization int4" : ""));
     budget = least;
   }
@@ -82,8 +110,9 @@ void divide_memory(const RunnerOptions& options, bool is_quantized, RunnerPlan& 
     const size_t set_aside = least_pages * model.per_page;
     state_share = spare - std::min(ample - std::min(ample, set_aside), spare / 3);
   }
-  limits.slots = static_cast<int>(std::clamp<size_t>(state_share / std::max<size_t>(model.per_slot, 1), 1,
-                                                     options.max_running_requests.value_or(kDefaultSlots)));
+  limits.slots =
+      static_cast<int>(std::clamp<size_t>(state_share / std::max<size_t>(model.per_slot, 1), 1,
+                                          options.max_running_requests.value_or(sizes_for(options).slots)));
   if (model.per_slot > 0) limits.slots = std::min(limits.slots, options.max_states.value_or(limits.slots));
 
   const size_t fitting_pages = (budget - fixed - limits.slots * model.per_slot) / memory.page_bytes;
@@ -95,8 +124,6 @@ void divide_memory(const RunnerOptions& options, bool is_quantized, RunnerPlan& 
 
 }  // namespace
 
-size_t logit_bytes(int width) { return sizeof(float) * Rows::row_stride(width) * kLogitRows; }
-
 Blueprints::Blueprints(const RunnerOptions& options, Blueprint::Weights weights)
     : target(options.model, weights) {
   if (options.draft_model) draft.emplace(*options.draft_model, weights);
@@ -104,16 +131,20 @@ Blueprints::Blueprints(const RunnerOptions& options, Blueprint::Weights weights)
 
 RunnerPlan plan_runner(const RunnerOptions& options, const Blueprints& models) {
   const ModelSizes& sizes = models.target.model().sizes();
-  const int step_tokens = options.max_step_tokens.value_or(kDefaultStepTokens);
+  const DeviceSizes device = sizes_for(options);
+  const int step_tokens = options.max_step_tokens.value_or(device.step_tokens);
   RunnerPlan plan{
       .family = models.target.family(),
       .threads = options.threads.value_or(default_thread_count()),
       .limits = {.vocab_size = sizes.vocab,
-                 .max_step_tokens = step_tokens < 0 ? kMaxStepTokens : std::min(step_tokens, kMaxStepTokens),
-                 .rollback = options.model.precision.state.rollback},
+                 .max_step_tokens = step_tokens < 0 ? device.most_step_tokens
+                                                    : std::min(step_tokens, device.most_step_tokens),
+                 .rollback = options.model.precision.state.rollback,
+                 .shared_prefill_tokens = device.shared_prefill_tokens},
+      .logit_rows = device.logit_rows,
       .trained_context_length = sizes.context_length,
       .footprint = models.target.footprint(),
-      .available_bytes = available_memory()};
+      .available_bytes = options.gpu ? options.gpu->free_bytes : available_memory()};
   ModelFootprint& total = plan.footprint;
   if (models.draft) {
     using Bytes = size_t ModelFootprint::*;
@@ -124,8 +155,8 @@ RunnerPlan plan_runner(const RunnerOptions& options, const Blueprints& models) {
   }
   plan.snapshot_bytes = options.int8_snapshots ? total.per_int8_slot : total.per_slot;
   // The device keeps a packed copy of a product's input, which at most doubles the activations.
-  plan.working_bytes = 2 * total.per_row * plan.limits.max_step_tokens + logit_bytes(sizes.vocab) +
-                       (options.int8_snapshots ? total.per_int8_slot : 0);
+  plan.working_bytes = 2 * total.per_row * plan.limits.max_step_tokens + plan.logit_bytes(sizes.vocab) +
+                       device.reserve_bytes + (options.int8_snapshots ? total.per_int8_slot : 0);
   divide_memory(options, models.target.is_quantized(), plan);
   return plan;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -9,12 +11,19 @@
 
 namespace krait {
 
-inline constexpr int kLogitRows = 64;  // at a time: a row of logits can be a megabyte
+// A device with memory of its own.
+struct Accelerator {
+  std::string name;
+  std::string layout;  // devices that agree in this lay out their pages and slots alike
+  size_t free_bytes = 0;
+  std::function<std::unique_ptr<Device>(bool exact)> open;
+};
 
 // Unset values are chosen from the model and the machine.
 struct RunnerOptions {
   ModelSource model;
   std::optional<ModelSource> draft_model;
+  std::optional<Accelerator> gpu;  // or else the CPU
   std::optional<int> threads;
   std::optional<int> context_length;
   std::optional<int> max_running_requests;
@@ -30,14 +39,16 @@ struct RunnerPlan {
   std::string family;
   int threads = 0;
   RunnerLimits limits;
+  int logit_rows = 0;  // at a time: a row of logits can be a megabyte
   int trained_context_length = 0;
   ModelFootprint footprint;    // with the draft model's memory
   size_t snapshot_bytes = 0;   // before they are rounded up to pages
   size_t working_bytes = 0;    // activations and logits
-  size_t available_bytes = 0;  // on this machine, now
+  size_t available_bytes = 0;  // on the device, now
   std::string shortage;        // if not empty, why even one request does not fit; the plan is then for one
 
   size_t pool_bytes() const { return limits.memory.page_bytes * limits.memory.pages; }
+  size_t logit_bytes(int width) const { return sizeof(float) * Rows::row_stride(width) * logit_rows; }
   // With every slot and page in use.
   size_t most_bytes() const {
     return footprint.weights + working_bytes + footprint.per_slot * limits.slots + pool_bytes();
@@ -54,8 +65,5 @@ struct Blueprints {
 
 // Shares out the memory.
 RunnerPlan plan_runner(const RunnerOptions& options, const Blueprints& models);
-
-// Of kLogitRows rows.
-size_t logit_bytes(int width);
 
 }  // namespace krait

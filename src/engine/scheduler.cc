@@ -157,7 +157,7 @@ void Scheduler::plan_prefills() {
   int planned = 0;
   for (Sequence* sequence : prefilling_) {
     // Whatever is already in the step is waiting for a token.
-    const int share = step_.empty() ? free_rows : std::min(free_rows, kSharedPrefillTokens);
+    const int share = step_.empty() ? free_rows : std::min(free_rows, limits_.shared_prefill_tokens);
     if (planned >= share) return;
     const int end =
         takes_snapshots_ ? std::min(sequence->length(), next_stop(*sequence).position) : sequence->length();

@@ -11,10 +11,6 @@
 
 namespace krait {
 
-// The prompt tokens that may share a step with a sequence that waits for its next token. Fewer would
-// waste the matrix kernels, and more would lengthen the pause between streamed tokens.
-inline constexpr int kSharedPrefillTokens = 64;
-
 struct SchedulerLoad {
   int running = 0;
   int queued = 0;

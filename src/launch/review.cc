@@ -23,6 +23,8 @@ class Reviewer : FlagReader {
   void read_all() {
     classify();
     read_model();
+    read_load_format();
+    read_device();
     read_precision();
     read_kv_cache();
     read_limits();
@@ -87,6 +89,33 @@ class Reviewer : FlagReader {
     }
   }
 
+  void read_load_format() {
+    const std::string format = text("--load-format").value_or("auto");
+    review_.options.dummy_weights = format == "dummy";
+    if (!lists("auto dummy safetensors fastsafetensors instanttensor runai_streamer layered", format))
+      refuse("unsupported-flag", "--load-format", "Krait reads safetensors checkpoints");
+  }
+
+  void read_device() {
+    DeviceFlags& device = review_.options.device;
+    const std::string name = text("--device").value_or("auto");
+    const std::optional<int64_t> index = name.starts_with("cuda:") ? parse_integer(name.substr(5)) : 0;
+    if (name == "cpu") {
+      device.kind = DeviceFlags::Kind::kCpu;
+    } else if (name == "cuda" || (name.starts_with("cuda:") && index >= 0 && index <= kMaxInt)) {
+      device.kind = DeviceFlags::Kind::kCuda;
+      device.gpu_index = static_cast<int>(*index);
+    } else if (lists("xpu hpu npu mps musa", name)) {
+      differs("--device", "Krait runs on NVIDIA GPUs and on CPUs, and chooses between those");
+    } else if (name != "auto") {
+      refuse("invalid-value", "--device", "it must be auto, cpu or cuda", "auto");
+    }
+    device.gpu_index = static_cast<int>(integer("--base-gpu-id", 0).value_or(device.gpu_index));
+    device.graphs = !has("--disable-cuda-graph") && !has("--disable-decode-cuda-graph") &&
+                    text("--cuda-graph-backend-decode") != "disabled";
+    review_.options.watchdog_seconds = number("--watchdog-timeout", std::numeric_limits<double>::infinity());
+  }
+
   void read_precision() {
     Precision& precision = review_.options.precision;
     const std::string dtype = text("--dtype").value_or("auto");
@@ -105,8 +134,8 @@ class Reviewer : FlagReader {
     } else if (scheme != "unquant") {
       const bool eight_bits = scheme.find('8') != std::string::npos && scheme.find('4') == std::string::npos;
       refuse("unsupported-value", "--quantization",
-             "Krait reads FP8, GPTQ, AWQ and compressed-tensors checkpoints, and quantizes others to int8 or "
-             "int4",
+             "Krait reads FP8, GPTQ, AWQ and compressed-tensors checkpoints, and quantizes others to fp8, "
+             "int8 or int4",
              eight_bits ? "int8" : "int4");
     }
   }

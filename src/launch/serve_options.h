@@ -30,6 +30,14 @@ struct CacheFlags {
   int64_t disk_bytes = 10'000'000'000;
 };
 
+struct DeviceFlags {
+  enum class Kind : uint8_t { kAuto, kCpu, kCuda };
+
+  Kind kind = Kind::kAuto;
+  int gpu_index = 0;
+  bool graphs = true;
+};
+
 // What a launch command asks of Krait. Values are in range; unset ones are left to the model and machine.
 struct ServeOptions {
   std::string model_path;  // a folder or a hub name
@@ -41,6 +49,9 @@ struct ServeOptions {
   std::optional<std::string> json_model_override_args;  // the text of a JSON object
   Precision precision;
   std::optional<std::string> quantization_param_path;
+  bool dummy_weights = false;
+  DeviceFlags device;
+  std::optional<double> watchdog_seconds;
 
   std::string host = "127.0.0.1";
   int port = 30000;  // 0 asks for any free port

@@ -44,17 +44,30 @@ size_t unit_bytes(const auto& pools) {
 
 }  // namespace
 
+Precision precision_of(const ModelSource& source) {
+  Precision precision = source.precision;
+  if (precision.scheme != "fp8") return precision;
+  const Config root = Config::from_folder(source.folder, source.config_overrides);
+  if (QuantizationConfig(root, source.folder).method.empty()) {
+    precision.quantization = Quantization::kFp8;
+    precision.scheme = {};
+  }
+  return precision;
+}
+
 Blueprint::Blueprint(const ModelSource& source, Weights weights) {
   const Config root = Config::from_folder(source.folder, source.config_overrides);
   QuantizationConfig quantization(root, source.folder);
-  quantization.check_flag(source.precision.scheme);
+  const Precision precision = precision_of(source);
+  quantization.check_flag(precision.scheme);
+  for (QuantizationConfig::Scheme& scheme : quantization.schemes) scheme.coding.reordered &= !source.dummy;
   family_ = root.text("model_type");
   const DType declared = declared_type(root);
   ModelSpec spec{.config = root.text_model(),
                  .kv_type = source.precision.kv.value_or(choose_kv_type(source.precision.compute, declared)),
                  .wants_mtp = source.mtp};
   const ModelBuilder build = find_family(family_);
-  const bool has_weights = weights == Weights::kRequired || has_safetensors(source.folder);
+  const bool has_weights = !source.dummy && (weights == Weights::kRequired || has_safetensors(source.folder));
   stored_ = std::make_unique<StoredWeights>(source.folder,
                                             has_weights ? read_safetensors(source.folder) : TensorIndex(),
                                             std::move(quantization), declared);
@@ -80,7 +93,7 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) {
     // Overrides may cut a model down on purpose.
     if (source.config_overrides.empty()) stored_->check_all_are_used(inventory_);
   }
-  for (WeightMatrix& matrix : inventory_.matrices) plan_packing(matrix, *stored_, source.precision);
+  for (WeightMatrix& matrix : inventory_.matrices) plan_packing(matrix, *stored_, precision);
 }
 
 bool Blueprint::is_quantized() const {

@@ -15,8 +15,13 @@ struct ModelSource {
   std::string config_overrides;  // a JSON object, or empty
   Precision precision;
   std::optional<std::filesystem::path> kv_scales_file;
-  bool mtp = false;  // load the head for multi-token prediction too
+  bool dummy = false;  // make up the weights
+  bool mtp = false;    // load the head for multi-token prediction too
 };
+
+// With `--quantization fp8` told apart: it quantizes a plain checkpoint, and only names the scheme of
+// another.
+Precision precision_of(const ModelSource& source);
 
 // Bytes of device memory, and the work of one token.
 struct ModelFootprint {
@@ -34,7 +39,7 @@ class Blueprint {
  public:
   enum class Weights : uint8_t {
     kRequired,  // every tensor is checked against the config
-    kIfPresent  // a folder with config.json alone will do, but then cannot be loaded
+    kIfPresent  // a folder with config.json alone will do, for sizing
   };
 
   Blueprint(const ModelSource& source, Weights weights);

@@ -63,7 +63,9 @@ WeightFormat choose_format(const Run& run, MatrixRole role, const Precision& pre
     if (!run.form.coding->int4) return WeightFormat::kScaledFP8;
     return float_input ? WeightFormat::kScaledInt4 : WeightFormat::kScaledInt4Dot;
   }
-  if (role != MatrixRole::kGate && precision.quantization != Quantization::kNone) {
+  if (precision.quantization == Quantization::kFp8) {
+    if (role == MatrixRole::kProjection) return WeightFormat::kScaledFP8;
+  } else if (role != MatrixRole::kGate && precision.quantization != Quantization::kNone) {
     if (precision.quantization == Quantization::kInt8 || role == MatrixRole::kEmbedding ||
         role == MatrixRole::kLatent)
       return WeightFormat::kInt8;
@@ -88,6 +90,8 @@ void plan_packing(WeightMatrix& matrix, const StoredWeights& stored, const Preci
                                                                       : coding->block_inputs,
                        .offsets = coding->zero_points,
                        .reordered = coding->reordered};
+    } else if (is_scaled(shape.format)) {
+      shape = fp8_by_rows(shape);
     }
     matrix.pieces.push_back({shape});
   }
@@ -98,7 +102,7 @@ void pack(WeightMatrix& matrix, StoredWeights& stored, Device& device) {
   for (Matrix& piece : matrix.pieces) {
     std::vector<RowSource> sources;
     for (int rows = 0; rows < piece.shape.rows(); rows += sources.back().rows)
-      sources.push_back(stored.take_rows(*part++, piece.shape.format));
+      sources.push_back(stored.take_rows(*part++, matrix.role, piece.shape.format));
     piece = device.pack(piece.shape, sources);
   }
   if (matrix.pieces.size() == 1) {

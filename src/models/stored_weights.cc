@@ -123,6 +123,7 @@ StoredForm StoredWeights::form_of(const TensorPart& part, MatrixRole role) const
 }
 
 std::vector<float> StoredWeights::values_of(const TensorPart& part) const {
+  if (tensors_.empty()) return RandomWeights::values_of(part);
   const std::vector<float> stored = find_plain(part).to_floats();
   const float* first = &stored[part.first_row * part.columns()];
   return {first, first + part.rows() * part.columns()};
@@ -137,9 +138,11 @@ RowSource StoredWeights::plain_rows(const TensorPart& part) const {
           }};
 }
 
-RowSource StoredWeights::take_rows(const TensorPart& part, WeightFormat format) {
+RowSource StoredWeights::take_rows(const TensorPart& part, MatrixRole role, WeightFormat format) {
   RowSource rows;
-  if (const auto entry = quantized_.find(part.name); entry == quantized_.end()) {
+  if (tensors_.empty()) {
+    rows = random_.rows_of(part, role, format, declared_);
+  } else if (const auto entry = quantized_.find(part.name); entry == quantized_.end()) {
     rows = plain_rows(part);
   } else {
     auto& [tensor, parts_left, reader] = entry->second;

@@ -9,6 +9,7 @@
 
 #include "checkpoint/quantized_reader.h"
 #include "layers/inventory.h"
+#include "models/random_weights.h"
 
 namespace krait {
 
@@ -22,7 +23,8 @@ struct StoredForm {
 // Finds, checks and reads what an inventory asks of a checkpoint.
 class StoredWeights {
  public:
-  // With no tensors it can only tell what to expect, from `quantization` and the `declared` type.
+  // With no tensors it tells what to expect, from `quantization` and the `declared` type, and makes up
+  // weights of that form.
   StoredWeights(std::filesystem::path folder, TensorIndex tensors, QuantizationConfig quantization,
                 DType declared);
 
@@ -36,7 +38,7 @@ class StoredWeights {
   StoredForm form_of(const TensorPart& part, MatrixRole role) const;
   std::vector<float> values_of(const TensorPart& part) const;
   // Once for each part of each matrix. For a scaled format it gives codes, and otherwise numbers.
-  RowSource take_rows(const TensorPart& part, WeightFormat format);
+  RowSource take_rows(const TensorPart& part, MatrixRole role, WeightFormat format);
 
  private:
   struct Quantized {
@@ -52,6 +54,7 @@ class StoredWeights {
   TensorIndex tensors_;
   QuantizationConfig quantization_;
   DType declared_;
+  RandomWeights random_;
   std::map<std::string, Quantized> quantized_;  // by the name that the plain tensor would have
 };
 

@@ -73,8 +73,9 @@ class Device {
   virtual void short_convolution(const ShortConvolutionOp& op) = 0;
 
   // finite[i] tells whether sequence i's last final row is finite. A NaN in its state or keys would reach
-  // that.
+  // that. It is filled by the next wait() of the step, so that a step need wait only once.
   virtual void check_finite(Rows hidden, std::span<uint8_t> finite) = 0;
+  virtual void wait() {}
 
   // Row i of the output becomes row queries[i].row of the input.
   virtual void gather(Rows input, std::span<const TokenQuery> queries, Rows output) = 0;

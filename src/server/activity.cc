@@ -75,4 +75,24 @@ std::jthread start_status_line(const Engine& engine) {
   });
 }
 
+// It counts its own looks, so the time that the process was suspended for does not count.
+std::jthread start_watchdog(const Engine& engine, double seconds) {
+  return std::jthread([&engine, seconds](const std::stop_token& stop) {
+    constexpr int kLooks = 4;
+    const std::chrono::duration<double> interval(std::min(seconds, 1e9) / kLooks);
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any stopped;
+    int64_t computed = 0;
+    for (int stalled = 0; stalled <= kLooks;) {
+      if (stopped.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) return;
+      const EngineStats now = engine.stats();
+      stalled = now.load.running + now.load.queued > 0 && now.tokens.computed == computed ? stalled + 1 : 0;
+      computed = now.tokens.computed;
+    }
+    spdlog::critical("a step has not ended in {} s, which is --watchdog-timeout; exiting", seconds);
+    std::_Exit(1);
+  });
+}
+
 }  // namespace krait

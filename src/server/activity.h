@@ -55,4 +55,7 @@ class Activity {
 // Logs the engine's load and speed every few seconds while it works, and once more when told to stop.
 std::jthread start_status_line(const Engine& engine);
 
+// Ends the process with status 1 if the engine has work and ends no step for so long.
+std::jthread start_watchdog(const Engine& engine, double seconds);
+
 }  // namespace krait

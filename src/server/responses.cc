@@ -36,6 +36,8 @@ Failure failure_of(const std::exception& error) {
   Failure failure{500, error.what()};
   if (const auto* http = dynamic_cast<const HttpError*>(&error)) {
     failure.status = http->status();
+  } else if (dynamic_cast<const DeviceFailure*>(&error) != nullptr) {
+    failure.status = 503;
   } else if (dynamic_cast<const Error*>(&error) != nullptr) {
     failure.status = dynamic_cast<const QueueFull*>(&error) != nullptr ? 429 : 400;
   }

@@ -87,6 +87,7 @@ HttpResponse abort_request(Service& service, const HttpRequest& http) {
 
 HttpResponse health(Service& service, const HttpRequest& /*http*/) {
   service.activity.throw_if_draining();
+  service.engine.throw_if_failed();
   return text_response("");
 }
 

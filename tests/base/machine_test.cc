@@ -38,6 +38,19 @@ TEST_F(Machine, TakesTheTightestLimitOfAnyAncestor) {
   EXPECT_EQ(processor_quota(root_), 2.5);
 }
 
+TEST_F(Machine, SeesAnNvidiaGpuThatHasNoDriver) {
+  const auto plug_in = [&](const std::string& address, const char* vendor, const char* kind) {
+    write("sys/bus/pci/devices/" + address + "/vendor", vendor);
+    write("sys/bus/pci/devices/" + address + "/class", kind);
+  };
+  EXPECT_FALSE(has_nvidia_gpu(root_));
+  plug_in("0000:00:02.0", "0x8086\n", "0x030000\n");
+  plug_in("0000:05:00.0", "0x10de\n", "0x068000\n");
+  EXPECT_FALSE(has_nvidia_gpu(root_));
+  plug_in("0000:18:00.0", "0x10de\n", "0x030200\n");
+  EXPECT_TRUE(has_nvidia_gpu(root_));
+}
+
 TEST_F(Machine, ReadsVersionOneGroups) {
   write("proc/self/cgroup", "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n");
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");

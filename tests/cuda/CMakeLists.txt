@@ -36,3 +36,6 @@ krait_emulate(krait_emulated_cuda)
 add_executable(emulated_ops_test planted_faults_test.cu)
 krait_emulate(emulated_ops_test)
 target_link_libraries(emulated_ops_test PRIVATE cuda_devices op_suite krait_emulated_cuda)
+
+add_executable(krait_emulated)
+target_link_libraries(krait_emulated PRIVATE krait_cli krait_emulated_cuda)

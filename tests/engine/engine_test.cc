@@ -131,6 +131,14 @@ TEST_F(EngineTest, FailsTheStepThatThrowsAndCarriesOn) {
   EXPECT_TRUE(finish(submit(request_of(8, 5))).at(0).succeeded());
 }
 
+TEST_F(EngineTest, ADeviceFailureEndsEveryJobAndRefusesMore) {
+  runner_.before_step = [](const Step& /*step*/) { throw DeviceFailure("the GPU failed"); };
+  for (const Output& output : finish(engine_->submit(std::vector(5, request_of(7, 5)), kEachToken)))
+    EXPECT_EQ(output.finish.detail, "the GPU failed");
+  EXPECT_THROW(submit(request_of(7, 5)), DeviceFailure);
+  EXPECT_THROW(engine_->flush_cache(), DeviceFailure);
+}
+
 TEST_F(EngineTest, JobsOutliveTheEngine) {
   Job job = engine_->submit(std::vector(8, request_of(10, 200)), kEachToken);
   engine_.reset();

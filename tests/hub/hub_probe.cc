@@ -1,4 +1,4 @@
-// Lets the Python tests resolve a model: hub_probe NAME REVISION model|config|nothing DOWNLOAD_DIR
+// Lets the Python tests resolve a model: hub_probe NAME REVISION model|text|config|nothing DOWNLOAD_DIR
 // The last line of its output is the folder.
 
 #include <exception>
@@ -12,6 +12,7 @@ int main(int /*argc*/, char** argv) try {
   const std::string_view fetch = argv[3];
   const krait::HubOptions options{argv[2], argv[4],
                                   fetch == "model"    ? kModel
+                                  : fetch == "text"   ? kText
                                   : fetch == "config" ? kConfig
                                                       : kNothing};
   std::cout << krait::resolve_model_path(argv[1], options).string() << '\n';

@@ -114,6 +114,11 @@ def test_config_only(run):
     assert f"lacks its {WEIGHTS} (HF_HUB_OFFLINE" in refusal(run(HF_HUB_OFFLINE="1"))
 
 
+def test_all_but_the_weights_and_then_those(run):
+    assert contents(run(fetch="text")) == TEXTS
+    assert contents(run()) == FILES
+
+
 def test_a_new_commit_reuses_blobs_and_replaces_the_old_only_when_whole(run, hub):
     run()
     changed = FILES | {"config.json": b"{ }"}

@@ -63,6 +63,23 @@ TEST(ServeOptions, TakesKvScalesOnlyForFloat8) {
   EXPECT_TRUE(refuses("m --kv-cache-dtype nvfp4", "Use fp8_e4m3"));
 }
 
+TEST(ServeOptions, ReadsTheDeviceAndEverySpellingOfNoGraphs) {
+  using enum DeviceFlags::Kind;
+  EXPECT_EQ(parse("m").device.kind, kAuto);
+  EXPECT_EQ(parse("m --device cpu").device.kind, kCpu);
+  EXPECT_EQ(parse("m --device cuda").device.kind, kCuda);
+  EXPECT_EQ(parse("m --device cuda:2").device.gpu_index, 2);
+  EXPECT_EQ(parse("m --base-gpu-id 3").device.gpu_index, 3);
+  EXPECT_EQ(parse("m --device xpu").notices.size(), 1);
+  EXPECT_TRUE(refuses("m --device gpu", "auto, cpu or cuda"));
+  EXPECT_TRUE(refuses("m --device cuda:x", "auto, cpu or cuda"));
+  EXPECT_TRUE(refuses("m --load-format gguf", "safetensors"));
+  EXPECT_TRUE(parse("m --cuda-graph-backend-decode full").device.graphs);
+  for (const char* line :
+       {"m --disable-cuda-graph", "m --disable-decode-cuda-graph", "m --cuda-graph-backend-decode disabled"})
+    EXPECT_FALSE(parse(line).device.graphs) << line;
+}
+
 TEST(ServeOptions, TheCommandLineWinsOverAConfigFile) {
   const std::string file = testing::TempDir() + "serve_options.yaml";
   std::ofstream(file) << "model: m\nport: 1\nhost: '::'\napi-key:\ndry-run: no\njson-model-override-args: "

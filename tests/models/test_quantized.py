@@ -183,9 +183,20 @@ def test_flag_must_name_the_checkpoints_scheme(tmp_path):
     assert "is awq_marlin, but the checkpoint's scheme is gptq" in refusal(
         folder, "--quantization", "awq_marlin"
     )
-    assert "is fp8, but the checkpoint is not quantized" in refusal(
-        tmp_path / "plain", "--quantization", "fp8"
+    assert "is fp8, but the checkpoint's scheme is gptq" in refusal(folder, "--quantization", "fp8")
+    assert "is awq, but the checkpoint is not quantized" in refusal(
+        tmp_path / "plain", "--quantization", "awq"
     )
+
+
+def test_fp8_rounds_the_projections_of_a_plain_checkpoint_by_rows(tmp_path):
+    model = make_checkpoint(tmp_path, "llama")
+    for name, weight in model.state_dict().items():
+        if re.search(PROJECTIONS, name):
+            scale = weight.abs().amax(1, keepdim=True) / 448
+            weight.copy_((weight / scale).to(torch.float8_e4m3fn).float() * scale)
+    assert errors(model, tmp_path, *EXACT, "--quantization", "fp8").max() < 1e-3
+    assert weight_size(tmp_path, "--quantization", "fp8") < 0.6 * weight_size(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ COMMIT = "0132848"
 
 
 def krait(*words, text="", variables=None):
-    """With no variables but those given, so that no PyTorch or model of this machine is found."""
-    environment = {"HF_HOME": os.devnull, **(variables or {})}
+    """With no variables but those given, so that no PyTorch, model or GPU of this machine is found."""
+    environment = {"HF_HOME": os.devnull, "CUDA_VISIBLE_DEVICES": "", **(variables or {})}
     return subprocess.run(
         [KRAIT, *map(str, words)], input=text, capture_output=True, text=True, env=environment
     )

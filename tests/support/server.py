@@ -19,6 +19,16 @@ HOST = "127.0.0.1"
 PATIENCE = 300  # seconds; only a broken server takes them
 
 
+def hide_gpus() -> None:
+    """Keeps the tests on the CPU. Those of the CUDA back end undo it with `with_gpus`."""
+    os.environ.setdefault("KRAIT_VISIBLE_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES") or "0")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def with_gpus(**variables: str) -> dict[str, str]:
+    return {**os.environ, "CUDA_VISIBLE_DEVICES": os.environ["KRAIT_VISIBLE_GPUS"], **variables}
+
+
 @dataclass
 class Response:
     status: int
@@ -106,10 +116,12 @@ def free_port() -> int:
 
 
 @contextmanager
-def serve(model: str | Path, *flags: object, exit_code: int = 0, **options: Any) -> Iterator[Server]:
+def serve(
+    model: str | Path, *flags: object, exit_code: int = 0, program: Path = KRAIT, **options: Any
+) -> Iterator[Server]:
     """Serves `model` until the block ends, and checks that the server then exits as expected."""
     port = free_port()
-    command = [KRAIT, "serve", "--model-path", model, "--port", port, *flags]
+    command = [program, "serve", "--model-path", model, "--port", port, *flags]
     with tempfile.NamedTemporaryFile() as log_file:
         process = subprocess.Popen(list(map(str, command)), stdout=log_file, stderr=log_file, **options)
         server = Server(process, port, log_file)

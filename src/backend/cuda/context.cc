@@ -15,6 +15,7 @@ Context::Context(const CudaOptions& options)
 void Context::begin_step(const Step& next) {
   queue.next_step();
   step_tables_.clear();
+  downloads_.clear();
   runs.clear();
   places_.clear();
   pages_.clear();
@@ -36,6 +37,11 @@ void Context::begin_step(const Step& next) {
   constexpr auto kStep = Queue::Lifetime::kStep;
   step = {queue.stage(next.tokens, kStep), queue.stage<RowPlace>(places_, kStep),
           queue.stage<Run>(runs, kStep), queue.stage<int32_t>(pages_, kStep)};
+}
+
+void Context::finish_downloads() {
+  for (const auto& [from, host] : downloads_) download(from, host);
+  downloads_.clear();
 }
 
 std::byte* Context::scratch_bytes(std::string_view name, size_t bytes) {

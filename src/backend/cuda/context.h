@@ -68,6 +68,13 @@ class Context {
     driver::download(from, host.data(), host.size_bytes());
   }
 
+  // For memory that the rest of the step leaves alone.
+  template <class T>
+  void download_later(const void* from, std::span<T> host) {
+    downloads_.emplace_back(from, std::as_writable_bytes(host));
+  }
+  void finish_downloads();
+
   // A table that depends only on the step and on `key`, so that all layers share it. `make` returns a vector.
   template <class T>
   struct Table {
@@ -108,6 +115,7 @@ class Context {
   std::vector<Memory> owned_;
   std::unordered_map<std::string_view, Memory> scratch_;
   std::vector<StepTable> step_tables_;
+  std::vector<std::pair<const void*, std::span<std::byte>>> downloads_;
   std::vector<RowPlace> places_;
   std::vector<int32_t> pages_;
 };

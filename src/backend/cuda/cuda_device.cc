@@ -55,6 +55,7 @@ class CudaDevice final : public Device {
   void check_finite(Rows hidden, std::span<uint8_t> finite) override {
     cuda::check_finite(context_, hidden, finite);
   }
+  void wait() override { context_.finish_downloads(); }
   void gather(Rows input, std::span<const TokenQuery> queries, Rows output) override {
     cuda::gather(context_, input, queries, output);
   }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ops/device.h"
+#include "ops/device_failure.h"
 
 namespace krait {
 
@@ -24,6 +25,12 @@ struct CudaOptions {
   bool exact = false;
   bool graphs = true;
   bool as_sm80 = false;  // use only what every supported GPU has, for testing those paths on a newer one
+};
+
+// The driver shows no GPU, or cannot be asked.
+class NoGpu : public Error {
+ public:
+  using Error::Error;
 };
 
 // Throws an Error that says why, if the GPU cannot be used. A process uses one GPU.

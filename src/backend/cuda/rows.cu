@@ -158,7 +158,7 @@ void check_finite(Context& context, Rows hidden, std::span<uint8_t> finite) {
   auto* flags = context.scratch<uint8_t>("finite", finite.size());
   launch(context, CheckFinite{context.step, hidden, flags}, {static_cast<int>(finite.size())},
          kRowPartialBytes);
-  context.download(flags, finite);
+  context.download_later(flags, finite);
 }
 
 }  // namespace krait::cuda

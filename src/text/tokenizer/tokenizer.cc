@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/tokenizer/byte_level.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/spec.h"
 #include "text/tokenizer/tokenizer_config.h"
@@ -105,6 +106,18 @@ Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
   TokenizerSpec spec = read_tokenizer_json(folder / "tokenizer.json");
   apply_tokenizer_config(folder, spec);
   return Tokenizer(std::move(spec));
+}
+
+Tokenizer Tokenizer::of_bytes() {
+  TokenStrings spellings;
+  for (TokenId id = 0; id < 256; ++id) {
+    std::string spelling;
+    to_byte_level(std::string(1, static_cast<char>(id)), spelling);
+    spellings.set(id, spelling);
+  }
+  return Tokenizer({.pre_tokenizers = {pre_tokenizer::SpellBytes{}},
+                    .model = {Vocabulary(std::move(spellings))},
+                    .decoder = {.byte_level = true}});
 }
 
 Tokenizer::Tokenizer(TokenizerSpec spec) : parts_(std::make_shared<Parts>(std::move(spec))) {}

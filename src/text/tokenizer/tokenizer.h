@@ -23,6 +23,9 @@ class Tokenizer {
   // Reads tokenizer.json and, as transformers' AutoTokenizer does, the files beside it that amend it.
   static Tokenizer from_folder(const std::filesystem::path& folder);
 
+  // Each byte is the token of its own number.
+  static Tokenizer of_bytes();
+
   explicit Tokenizer(TokenizerSpec spec);
 
   // Special tokens in the text become their ids. `add_special_tokens` adds those that the model wants

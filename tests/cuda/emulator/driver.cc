@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <fstream>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -52,7 +54,16 @@ void upload(const void* host, void* device, size_t bytes) {
   if (bytes > 0) std::memcpy(device, host, bytes);
 }
 
-void download(const void* device, void* host, size_t bytes) { upload(device, host, bytes); }
+// For the tests of a faulty GPU. KRAIT_EMULATED_FAULT may name a file, whose word says what goes wrong now.
+void download(const void* device, void* host, size_t bytes) {
+  static const char* const fault_file = std::getenv("KRAIT_EMULATED_FAULT");
+  std::string fault;
+  if (fault_file != nullptr) std::ifstream(fault_file) >> fault;
+  if (fault == "error") throw DeviceFailure("the GPU failed: a planted error");
+  if (fault == "hang") std::this_thread::sleep_for(std::chrono::hours(1));
+  upload(device, host, bytes);
+  if (fault == "zeros") std::memset(host, 0, bytes);
+}
 
 void launch(const void* kernel, const LaunchShape& shape, std::span<const std::byte> arguments) {
   Parameters parameters;

@@ -23,7 +23,7 @@ struct OpenGpu {
 OpenGpu opened;
 
 void check(cudaError_t status) {
-  if (status != cudaSuccess) throw Error("the GPU failed: {}", cudaGetErrorString(status));
+  if (status != cudaSuccess) throw DeviceFailure("the GPU failed: {}", cudaGetErrorString(status));
 }
 
 __global__ void do_nothing() {}
@@ -31,7 +31,7 @@ __global__ void do_nothing() {}
 void check_driver() {
   int version = 0;
   check(cudaDriverGetVersion(&version));
-  if (version == 0) throw Error("no NVIDIA driver is installed");
+  if (version == 0) throw NoGpu("no NVIDIA driver is installed");
   // Within a major version, machine code runs on older drivers too.
   if (version / 1000 < CUDART_VERSION / 1000) {
     throw Error(
@@ -47,7 +47,7 @@ Gpu open_gpu(int index) {
   check_driver();
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
-    throw Error("the NVIDIA driver offers no GPU: {}", cudaGetErrorString(status));
+    throw NoGpu("the NVIDIA driver offers no GPU: {}", cudaGetErrorString(status));
   if (index < 0 || index >= count) throw Error("there is no GPU {}; the driver offers {}", index, count);
 
   cudaDeviceProp properties{};
