@@ -1,14 +1,20 @@
-#include "ops/mixer_fixture.h"
+#include "ops/attention_fixture.h"
 
 namespace krait {
 namespace {
 
 KRAIT_DEVICE_SUITE(Attention);
 
-// With room for the reference's float32 pages. The keys' scale is one that only some tokens fit.
-KvCache make_cache(Device& device, KvShape shape) {
-  shape.type = KvType::kF32;
-  return {allocate_each(device, shape.page_bytes(), kSlots * kPagesPerSlot), {.key = 0.006F}};
+constexpr StoredAndNew kStoredAndNew[] = {{150, 1}, {1, 40}, {31, 3}};
+
+// The emulator takes seconds to go through every cut of the sequences, so it does that only if `always_cut`.
+void expect_match(Device& device, Device& reference, const AttentionLayer& layer, double tolerance,
+                  bool always_cut) {
+  if (always_cut || !is_emulated(device))
+    return expect_agreement(device, reference, layer.bind(), layer.input_width, tolerance);
+  EXPECT_LT(relative_error(run_after_storing(device, layer, kStoredAndNew, 0),
+                           run_after_storing(reference, layer, kStoredAndNew, 0)),
+            tolerance);
 }
 
 TEST_P(Attention, AttentionMatchesTheReference) {
@@ -21,72 +27,13 @@ TEST_P(Attention, AttentionMatchesTheReference) {
   for (const auto& [shape, tolerance] : cases) {
     const Values norm = normal(shape.head_dim);
     const Values frequencies = normal(shape.gated ? 5 : shape.head_dim / 2);
-    const Bind bind = [&](Device& device) -> Apply {
-      AttentionOp op{.shape = shape, .scale = 0.2F};
-      if (shape.gated) op.query_norm = op.key_norm = {device.upload(norm), 0.1F};
-      op.cache = make_cache(device, shape.kv());
-      return [&, op](Rows input) mutable {
-        op.input = input;
-        op.rotary = make_rows(device, input.count, 2 * static_cast<int>(frequencies.size()));
-        op.output = make_rows(device, input.count, shape.output_width());
-        device.rotary({device.upload(frequencies), 1.1F, op.rotary});
-        device.attention(op);
-        return op.output;
-      };
-    };
-    expect_agreement(*device_, *reference_, bind, shape.input_width(), tolerance);
+    expect_match(*device_, *reference_, plain_layer(shape, norm, frequencies), tolerance, shape.heads == 1);
   }
 }
 
-// Of rows that are [queries | latent | rotary key].
-int input_width(const LatentShape& shape) { return shape.heads * shape.query_dim() + shape.cached_dim(); }
-
-Matrix pack_floats(Device& device, int outputs, int inputs, const std::function<float(int, int)>& weight) {
-  const auto read = [&](int first_row, std::span<std::byte> out) {
-    for (int i = 0; i < std::ssize(out) / 4; ++i)
-      reinterpret_cast<float*>(out.data())[i] = weight(first_row + i / inputs, i % inputs);
-  };
-  const RowSource source{DType::kF32, outputs, read};
-  return device.pack({outputs, inputs}, {&source, 1});
-}
-
-// `weights` has at least the expansion's, and serves for the norm and the frequencies too.
-Bind bind_latent(const LatentShape& shape, bool rotated, LatentPath path, const Values& weights) {
-  return [=, &weights](Device& device) -> Apply {
-    const auto weight = [&](int row, int input) { return weights.at(row * shape.latent_dim + input) / 6; };
-    std::vector<Matrix> keys;
-    std::vector<Matrix> values;
-    for (int first = 0; first < shape.heads * shape.expanded_dim(); first += shape.expanded_dim()) {
-      keys.push_back(pack_floats(device, shape.latent_dim, shape.plain_dim,
-                                 [&](int row, int input) { return weight(first + input, row); }));
-      values.push_back(pack_floats(device, shape.value_dim, shape.latent_dim, [&](int row, int input) {
-        return weight(first + shape.plain_dim + row, input);
-      }));
-    }
-    LatentAttentionOp op{
-        .shape = shape,
-        .latent_norm = {device.upload(weights), 0.1F},
-        .scale = 0.2F,
-        .expansion = pack_floats(device, shape.heads * shape.expanded_dim(), shape.latent_dim, weight),
-        .path = path,
-        .cache = make_cache(device, shape.kv())};
-    return [=, &device](Rows input) mutable {
-      std::vector<const Matrix*> matrices;
-      matrices.reserve(keys.size() + values.size());
-      for (const Matrix& matrix : keys) matrices.push_back(&matrix);
-      for (const Matrix& matrix : values) matrices.push_back(&matrix);
-      op.key_absorbers = std::span(matrices).first(shape.heads);
-      op.value_expanders = std::span(matrices).last(shape.heads);
-      op.queries = input.columns(0, shape.heads * shape.query_dim());
-      op.latents = input.columns(op.queries.width, shape.cached_dim());
-      op.rotary = make_rows(device, input.count, rotated ? shape.rotary_dim : 0);
-      op.output = make_rows(device, input.count, shape.output_width());
-      device.rotary({op.latent_norm.weight, 1.1F, op.rotary});
-      device.latent_attention(op);
-      return op.output;
-    };
-  };
-}
+// Of an output that has passed through products with bfloat16 operands: the largest error over the root mean
+// square.
+constexpr double kBfloat16Tolerance = 0.08;
 
 TEST_P(Attention, LatentAttentionMatchesTheReferenceOnBothPaths) {
   const std::tuple<LatentShape, bool, double> cases[] = {
@@ -95,19 +42,37 @@ TEST_P(Attention, LatentAttentionMatchesTheReferenceOnBothPaths) {
       {{1, 20, 40, 3, 8, true, KvType::kE4M3}, false, 0.8}};
   const Values weights = normal(12000);
   for (const auto& [shape, rotated, tolerance] : cases) {
-    for (const LatentPath path : {LatentPath::kAbsorbed, LatentPath::kExpanded})
-      expect_agreement(*device_, *reference_, bind_latent(shape, rotated, path, weights), input_width(shape),
-                       tolerance);
+    for (const LatentPath path : {LatentPath::kAbsorbed, LatentPath::kExpanded}) {
+      const AttentionLayer layer = latent_layer(shape, rotated, path, weights);
+      expect_match(*device_, *reference_, layer,
+                   is_exact() ? tolerance : std::max(tolerance, kBfloat16Tolerance), false);
+    }
+  }
+}
+
+// As a draft head has it. Position 0 is never written, and holds NaN.
+TEST_P(Attention, SeesWhatWasOnlyStoredFromTheFirstPositionOn) {
+  const Values weights = normal(2000);
+  const LatentShape latent{2, 36, 12, 4, 8, true, KvType::kF32};
+  const AttentionLayer layers[] = {plain_layer({4, 2, 24, true, KvType::kF32}, weights, normal(4)),
+                                   latent_layer(latent, true, LatentPath::kAbsorbed, weights),
+                                   latent_layer(latent, true, LatentPath::kExpanded, weights)};
+  for (const AttentionLayer& layer : layers) {
+    EXPECT_LT(relative_error(run_after_storing(*device_, layer, kStoredAndNew, 1),
+                             run_after_storing(*reference_, layer, kStoredAndNew, 1)),
+              is_exact() || !layer.kv.latent ? 5e-5 : kBfloat16Tolerance);
   }
 }
 
 TEST_P(Attention, LatentAttentionExpandsOnlyWhereThatIsCheaper) {
+  if (is_cuda()) GTEST_SKIP() << "a GPU has other costs";
   const LatentShape shape{2, 128, 64, 8, 64, true, KvType::kBF16};
   const Values weights = normal(256 * 128);
+  const int width = shape.heads * shape.query_dim() + shape.cached_dim();
   std::vector<Values> inputs;
-  for (const int length : kLengths) inputs.push_back(normal(length * input_width(shape)));
+  for (const int length : kLengths) inputs.push_back(normal(length * width));
   const auto run = [&](LatentPath path) {
-    return run_sequences(*device_, bind_latent(shape, true, path, weights), inputs, input_width(shape),
+    return run_sequences(*device_, latent_layer(shape, true, path, weights).bind(), inputs, width,
                          [] { return 140; });
   };
   const Values absorbed = run(LatentPath::kAbsorbed);

@@ -45,6 +45,8 @@ class DeviceTest : public testing::TestWithParam<std::string> {
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(test_devices()), \
                            [](const auto& set) { return set.param; })
 
+inline bool is_emulated(const Device& device) { return device.description().starts_with("emulated"); }
+
 // Memory that holds NaN in every floating-point type, so that reading what was never written shows.
 inline std::byte* allocate_poisoned(Device& device, size_t bytes) {
   std::byte* memory = device.allocate(bytes);

@@ -1,0 +1,114 @@
+#pragma once
+
+#include "backend/cuda/attention/paged_kv.h"
+#include "backend/cuda/kernel.h"
+
+namespace krait::cuda {
+
+// One key or value of any type, as floats that lack only the layer's scale.
+class CachedVector {
+ public:
+  KRAIT_DEVICE CachedVector(KvType type, const KvPart& part, const std::byte* page, int position)
+      : type_(type),
+        token_(page + part.token_offset(position)),
+        factor_(is_float8(type) ? to_float(load_as<Bf16>(page + part.factor_offset(position))) : 1) {}
+
+  KRAIT_DEVICE Float4 quad(int index) const {
+    if (type_ == KvType::kF32) return load_as<Float4>(token_ + quad_offset(4, index));
+    if (is_float8(type_)) {
+      const auto codes = load_as<Pack<uint8_t, 4>>(token_ + quad_offset(1, index));
+      const auto element = [&](int byte) {
+        return factor_ * (type_ == KvType::kE4M3 ? to_float(E4M3{codes[byte]}) : to_float(E5M2{codes[byte]}));
+      };
+      return {element(0), element(2), element(1), element(3)};
+    }
+    const auto pair = [&](int chunk) {
+      const auto word = load_as<uint32_t>(token_ + quad_offset(2, index) + chunk * kMatrixBytes);
+      return type_ == KvType::kF16 ? unpack_pair<F16>(word) : unpack_pair<Bf16>(word);
+    };
+    const Float2 low = pair(0);
+    const Float2 high = pair(1);
+    return {low[0], low[1], high[0], high[1]};
+  }
+
+ private:
+  KvType type_;
+  const std::byte* token_;
+  float factor_;
+};
+
+// The two classes below bring an octet of positions to shared memory, as kDim 16-bit elements each. kThreads
+// share the work, and thread t takes chunks of position t % 8. Elements that the cache lacks become zeros, as
+// do positions that are not to be seen, which may hold NaN.
+struct OctetSource {
+  const KvPart& part;
+  const std::byte* page;  // null if this thread's position is not to be seen
+  int position;
+  int thread;
+};
+
+// For 16-bit types. It only starts the copies.
+template <int kDim, int kThreads>
+KRAIT_DEVICE void copy_octet(const OctetSource& source, std::byte* to) {
+  const std::byte* from = source.page + source.part.octet_offset(source.position);
+  const int bytes = source.page != nullptr ? source.part.octet_bytes : 0;
+#pragma unroll
+  for (int first = 0; first < kDim; first += kThreads) {
+    const int offset = (first + source.thread) * kChunkBytes;
+    if (first + kThreads <= kDim || first + source.thread < kDim)
+      copy_async(to + offset, from + offset, offset < bytes);
+  }
+}
+
+// For 8-bit types, which become bfloat16 and take in their factors.
+template <int kDim, int kThreads>
+class OctetCodes {
+ public:
+  KRAIT_DEVICE void fetch(const OctetSource& source) {
+    const std::byte* from = source.page + source.part.octet_offset(source.position);
+    const int bytes = source.page != nullptr ? source.part.octet_bytes : 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int offset = (i * kThreads + source.thread) * kChunkBytes;
+      chunks_[i] = offset < bytes ? load_once(from + offset) : Words4{};
+    }
+    factor_ = bytes > 0 ? load_as<uint16_t>(source.page + source.part.factor_offset(source.position)) : 0;
+  }
+
+  // A code's bits, put in their places in a bfloat16 number, are its value over a power of two.
+  KRAIT_DEVICE void widen(KvType type, int thread, std::byte* to) const {
+    constexpr uint32_t kBoth = 0x10001;
+    constexpr uint32_t kSigns = 0x8000 * kBoth;
+    const int shift = type == KvType::kE4M3 ? 4 : 3;
+    const uint32_t mask = 0x7F00 * kBoth >> shift;
+    const uint32_t power = (type == KvType::kE4M3 ? 127 + 120 : 127 + 112) * (kBoth << 7);
+    const auto of_odd_bytes = [&](uint32_t word) {
+      const uint32_t codes =
+          multiply_add_pairs<Bf16>((word & kSigns) | (word >> shift & mask), power, kSigns);
+      return multiply_add_pairs<Bf16>(codes, factor_ * kBoth, kSigns);
+    };
+    to += thread / kOctet * 2 * kMatrixBytes + thread % kOctet * kChunkBytes;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, to += 2 * kThreads * kChunkBytes) {
+      if ((i + 1) * kThreads > kChunks && i * kThreads + thread >= kChunks) break;
+      Words4 low;
+      Words4 high;
+#pragma unroll
+      for (int word = 0; word < 4; ++word) {
+        low[word] = of_odd_bytes(chunks_[i][word] << 8);
+        high[word] = of_odd_bytes(chunks_[i][word]);
+      }
+      store_as(low, to);
+      store_as(high, to + kMatrixBytes);
+    }
+  }
+
+ private:
+  static constexpr int kChunks = kDim * kOctet / kChunkBytes;
+  static constexpr int kCount = ceil_div(kChunks, kThreads);
+
+  Words4 chunks_[kCount];
+  uint32_t factor_;
+};
+
+}  // namespace krait::cuda
