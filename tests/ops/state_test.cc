@@ -1,5 +1,5 @@
-#include "backend/cpu/slot_layout.h"
 #include "ops/device_fixture.h"
+#include "ops/slot_layout.h"
 
 namespace krait {
 namespace {
@@ -83,11 +83,14 @@ class Heads {
 
   // Calls body(head, key, value, stored element, its scale).
   void for_each(const auto& body) const {
+    std::vector<std::byte> bytes(shape_.slot_bytes());
+    device_.read(slot().memory, bytes);
+    const SlotLayout copy{shape_, bytes.data()};
     for (int i = 0; i < shape_.values_width() * shape_.key_dim; ++i) {
       const int key = i % shape_.key_dim;
       const int value = i / shape_.key_dim % shape_.value_dim;
       const int index = i / shape_.key_dim / shape_.value_dim;
-      const cpu::HeadLayout head = slot().head(index);
+      const HeadLayout head = copy.head(index);
       const int strip = value / kPanelWidth;
       const size_t place = (strip * shape_.key_dim + key) * kPanelWidth + value % kPanelWidth;
       body(index, key, value, load_as_float(shape_.format.type, head.memory, place), head.scales()[strip]);
@@ -100,7 +103,7 @@ class Heads {
     return values;
   }
 
-  cpu::SlotLayout slot() const { return {shape_, op_.slots[0]}; }
+  SlotLayout slot() const { return {shape_, op_.slots[0]}; }
 
  private:
   Device& device_;
@@ -163,7 +166,7 @@ TEST_P(State, Int8KeepsAllButAFewBitsOfIt) {
     std::byte* small = allocate_poisoned(*device_, shape.int8_slot_bytes());
     device_->int8_slot({shape, original.slot().memory, small, true});
     Heads copy(*device_, type, inputs);
-    std::memset(copy.slot().memory, 0xFF, shape.slot_bytes());
+    device_->write(std::vector(shape.slot_bytes(), std::byte{0xFF}), copy.slot().memory);
     device_->int8_slot({shape, copy.slot().memory, small, false});
     EXPECT_LT(relative_error(copy.state(), original.state(), false), 0.01);
     EXPECT_LT(relative_error(copy.run(Heads::kTokens), original.run(Heads::kTokens), false), 0.01);

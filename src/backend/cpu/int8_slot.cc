@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/slot_layout.h"
+#include "ops/slot_layout.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/int8_slot.cc"

@@ -12,8 +12,8 @@
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/panel_product-inl.h"
-#include "backend/cpu/slot_layout.h"
 #include "backend/cpu/state_strip-inl.h"
+#include "ops/slot_layout.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {

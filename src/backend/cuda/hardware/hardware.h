@@ -213,7 +213,11 @@ constexpr int kBlocksOf<Kernel> = Kernel::kBlocksPerMultiprocessor;
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads, kBlocksOf<Kernel>)
     run_kernel(const __grid_constant__ Kernel kernel) {
-  if constexpr (!requires { Kernel::kAwaitsTurn; }) await_turn();
+  if constexpr (requires { Kernel::kAwaitsTurn; }) {
+    static_assert(Kernel::kAwaitsTurn);  // nvcc takes only this for a use
+  } else {
+    await_turn();
+  }
   kernel.run();
 }
 

@@ -6,7 +6,8 @@
 #include "base/rounding.h"
 #include "ops/recurrence.h"
 
-namespace krait::cpu {
+// Where the back ends keep the parts of a slot. The order within a key head's ring is each one's own.
+namespace krait {
 
 // One value head: its state as strips, [value_stride / kPanelWidth][key_dim][kPanelWidth], and then its ring.
 // The record of position p is at p % ring_records.
@@ -65,4 +66,4 @@ struct SlotLayout {
   }
 };
 
-}  // namespace krait::cpu
+}  // namespace krait
