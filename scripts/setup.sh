@@ -68,20 +68,48 @@ install_environment() {
   echo "$stamp" >"$prefix/.stamp"
 }
 
+# XGrammar's sources, as its makers publish them for pip. Without them, Krait builds and refuses grammars.
+xgrammar_version=0.2.9
+xgrammar_sha256=87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90
+
+# fetch_xgrammar FOLDER
+fetch_xgrammar() {
+  has_stamp "$1/.stamp" $xgrammar_sha256 && return
+  echo "krait: fetching XGrammar $xgrammar_version into .env/xgrammar"
+  rm -rf "$1"
+  mkdir -p "$1/download"
+  local python=python3
+  if ! $python -m pip --version >/dev/null 2>&1; then
+    create_environment "$1/download/pip" pip || return
+    python=$1/download/pip/bin/python
+  fi
+  echo "xgrammar==$xgrammar_version --hash=sha256:$xgrammar_sha256" >"$1/download/requirements.txt"
+  PIP_ROOT_USER_ACTION=ignore "$python" -m pip download --quiet --retries 1 --no-deps --no-binary xgrammar \
+    --requirement "$1/download/requirements.txt" --dest "$1/download" &&
+    tar -xmzf "$1/download/xgrammar-$xgrammar_version.tar.gz" --no-same-owner --strip-components 1 -C "$1" &&
+    rm -rf "$1/download" &&
+    echo $xgrammar_sha256 >"$1/.stamp"
+}
+
 # The tests are always configured, so that the launcher and the scripts share one build.
 configure_build() {
   install_environment build environment.yml
-  local prefix stamp
+  local prefix stamp xgrammar=$root/.env/xgrammar
   prefix=$(readlink -f "$root/.env")/build
   export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix
-  stamp="$root $(<"$prefix/.stamp")"
+  if ! fetch_xgrammar "$xgrammar"; then
+    echo "krait: could not fetch XGrammar, so structured output is refused; the next launch tries again"
+    xgrammar=
+  fi
+  stamp="$root $(<"$prefix/.stamp") ${xgrammar:+$xgrammar_sha256}"
   if ! has_stamp "$root/build/.stamp" "$stamp"; then
     # Installed headers keep their old dates, so objects made with other ones would pass as fresh.
     find "$root/build" -name '*.o' -delete 2>/dev/null || true
     set -- --fresh -G Ninja -DCMAKE_CXX_COMPILER="$prefix/bin/g++" -DKRAIT_TESTS=ON "$@"
   fi
   (($# > 0)) || return 0
-  cmake -S "$root" -B "$root/build" -DCMAKE_PREFIX_PATH="$prefix" --log-level=WARNING "$@"
+  cmake -S "$root" -B "$root/build" -DCMAKE_PREFIX_PATH="$prefix" -DKRAIT_XGRAMMAR_DIR="$xgrammar" \
+    --log-level=WARNING "$@"
   echo "$stamp" >"$root/build/.stamp"
 }
 

@@ -1,5 +1,6 @@
 #include <spdlog/spdlog.h>
 
+#include "checkpoint/config.h"
 #include "checkpoint/hub.h"
 #include "cli/commands.h"
 #include "cli/dry_run.h"
@@ -52,6 +53,7 @@ void run_server(const ServeOptions& options) {
   const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kModel);
   const std::filesystem::path text_folder = find_text_folder(options, folder);
   const Tokenizer tokenizer = load_tokenizer(options, text_folder);
+  GrammarCompiler grammars(tokenizer);
   const GenerationConfig config = read_generation_config(folder, tokenizer, options.model_sampling_defaults);
   ServiceOptions service_options{
       .model_name = options.served_model_name.value_or(options.model_path),
@@ -75,7 +77,10 @@ void run_server(const ServeOptions& options) {
                  .speculation = options.speculation,
                  .on_failure = [&] { server.stop(); }});
   service_options.reply_format = choose_reply_format(options, text_folder);
-  Service service(engine, std::move(service_options));
+  const Config model = Config::from_folder(folder);
+  service_options.model_type = model.text("model_type", "");
+  if (model.has("architectures")) service_options.architectures = model.texts("architectures");
+  Service service(engine, grammars, std::move(service_options));
   Router router(service);
   announce(options, server.port());
   const std::jthread status_line = start_status_line(engine);

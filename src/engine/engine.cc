@@ -46,7 +46,7 @@ Job Engine::submit(std::vector<Request> requests, Delivery delivery) {
   const std::scoped_lock lock(mutex_);
   if (failure_) throw DeviceFailure(*failure_);
   if (stats_.load.running + stats_.load.queued + count > capacity_) {
-    throw QueueFull("the queue is full, with {} sequences waiting; try again later", stats_.load.queued);
+    throw Busy("the queue is full, with {} sequences waiting; try again later", stats_.load.queued);
   }
   std::list<Entry> entries;
   for (Request& request : requests) {

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/busy.h"
 #include "engine/batcher.h"
 #include "engine/job.h"
 #include "engine/waker.h"
@@ -39,12 +40,6 @@ struct EngineStats {
   SpeculationStats speculation;
   int64_t cancelled = 0;  // sequences
   int64_t preemptions = 0;
-};
-
-// The same request may succeed later.
-class QueueFull : public Error {
- public:
-  using Error::Error;
 };
 
 // Generates on a thread of its own, which sleeps while there is no work. Any thread may call it.

@@ -8,19 +8,26 @@ namespace {
 
 using enum Finish::Reason;
 
-std::vector<TokenId> stop_tokens_of(const SamplingParams& sampling, std::span<const TokenId> eos_tokens) {
-  std::vector<TokenId> tokens = sampling.stop_tokens;
-  if (!sampling.ignore_eos) tokens.insert(tokens.end(), eos_tokens.begin(), eos_tokens.end());
+constexpr const char* kNoChoice =
+    "no token can be chosen: the model's logits are not finite, or every token is banned";
+
+// Nothing can follow the end of a grammar, so `ignore_eos` has no effect with one.
+std::vector<TokenId> stop_tokens_of(const Request& request, std::span<const TokenId> eos_tokens) {
+  std::vector<TokenId> tokens = request.sampling.stop_tokens;
+  if (!request.sampling.ignore_eos || request.grammar)
+    tokens.insert(tokens.end(), eos_tokens.begin(), eos_tokens.end());
   return tokens;
 }
 
 }  // namespace
 
 Generation::Drawing::Drawing(const Request& request, const GenerationContext& context)
-    : stop_tokens(stop_tokens_of(request.sampling, context.eos_tokens)),
+    : stop_tokens(stop_tokens_of(request, context.eos_tokens)),
       adjuster(request.sampling, stop_tokens),
       transcript(request.sampling, context.tokenizer),
-      tokens(request.prompt) {}
+      tokens(request.prompt) {
+  if (request.grammar) constraint.emplace(*request.grammar, stop_tokens, context.limits.vocab_size);
+}
 
 Generation::Generation(std::shared_ptr<const Request> request, uint64_t seed,
                        const GenerationContext& context)
@@ -51,8 +58,6 @@ void Generation::fill_step(const Chunk& chunk, std::vector<TokenId>& step_tokens
 }
 
 int Generation::accept(const Chunk& chunk, std::span<const TokenLogprob> answers) {
-  constexpr const char* kNoChoice =
-      "no token can be chosen: the model's logits are not finite, or every token is banned";
   output_.preemptions = preemptions;
   output_.cached_tokens = reused;
   const bool is_read = chunk.end() == length();
@@ -68,7 +73,7 @@ int Generation::accept(const Chunk& chunk, std::span<const TokenLogprob> answers
   if (draws.empty()) output_.finish.reason = kLength;
   int accepted = 0;
   for (const TokenLogprob& drawn : draws) {
-    drawn.token == kNoToken ? fail(kNoChoice) : append(drawn, drawing_->candidates[accepted]);
+    take_draw(drawn, drawing_->candidates[accepted]);
     if (output_.finished() || accepted == std::ssize(chunk.drafts) || drawn.token != chunk.drafts[accepted])
       break;
     ++accepted;
@@ -104,6 +109,7 @@ void Generation::add_draw_queries(int row, std::span<const TokenId> drafts,
   Drawing& drawing = *drawing_;
   drawing.candidates.assign(1 + drafts.size(), {});
   if (drawing.forecasts.size() < drafts.size()) drawing.forecasts.resize(drafts.size(), drawing.adjuster);
+  if (drawing.constraint) drawing.constraint->look_ahead(drafts);
   const LogitAdjuster* adjuster = &drawing.adjuster;
   for (size_t i = 0; i <= drafts.size(); ++i) {
     if (i > 0) {
@@ -114,9 +120,21 @@ void Generation::add_draw_queries(int row, std::span<const TokenId> drafts,
     query.filter = request_->sampling.filter;
     if (query.filter.top_k >= context_.limits.vocab_size) query.filter.top_k = 0;
     query.adjustments = adjuster->adjustments();
+    if (drawing.constraint) query.allowed = drawing.constraint->allowed(i);
     query.seed = seed_;
     query.draw = length() - prompt_length() + i;
   }
+}
+
+void Generation::take_draw(TokenLogprob drawn, OutputToken& candidate) {
+  std::optional<Constraint>& constraint = drawing_->constraint;
+  if (constraint && drawn.token != kNoToken) constraint->advance(drawn.token);
+  if (constraint && !constraint->fault().empty()) {
+    fail("the grammar cannot be followed: " + constraint->fault());
+    output_.finish.is_fault_of_request = true;
+    return;
+  }
+  drawn.token == kNoToken ? fail(kNoChoice) : append(drawn, candidate);
 }
 
 void Generation::append(TokenLogprob drawn, OutputToken& candidate) {

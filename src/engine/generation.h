@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/constraint.h"
 #include "engine/logit_adjuster.h"
 #include "engine/output.h"
 #include "engine/request.h"
@@ -48,6 +49,7 @@ class Generation : public Sequence {
   struct Drawing {
     std::vector<TokenId> stop_tokens;
     LogitAdjuster adjuster;
+    std::optional<Constraint> constraint;
     Transcript transcript;
     std::vector<TokenId> tokens;           // the prompt and the output
     std::vector<OutputToken> candidates;   // for the next token, and the one after each draft
@@ -59,6 +61,7 @@ class Generation : public Sequence {
 
   TokenQuery score_query(int row, OutputToken& token) const;
   void add_draw_queries(int row, std::span<const TokenId> drafts, std::vector<TokenQuery>& queries);
+  void take_draw(TokenLogprob drawn, OutputToken& candidate);
   void append(TokenLogprob drawn, OutputToken& candidate);
 
   std::shared_ptr<const Request> request_;

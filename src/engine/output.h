@@ -26,6 +26,7 @@ struct Finish {
 
   Reason reason = Reason::kRunning;
   std::string detail;  // the stop string, or the cause of the failure
+  bool is_fault_of_request = false;
 };
 
 // Over the steps after the prompt, if the engine speculates.

@@ -94,6 +94,8 @@ void check_requests(std::span<const Request> requests, const RunnerLimits& limit
   for (const Request& request : requests) {
     check_sampling(request.sampling, limits.vocab_size);
     check_prompt(request, limits);
+    if (request.grammar && request.sampling.min_new_tokens > 0)
+      throw Error("a least number of new tokens cannot be combined with a grammar, which may end sooner");
     if (!request.logprobs) continue;
     prompt_logprobs +=
         request.sampling.choices *

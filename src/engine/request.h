@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,7 @@
 #include "base/error.h"
 #include "cache/prefix.h"
 #include "engine/runner.h"
+#include "grammar/grammar.h"
 
 namespace krait {
 
@@ -63,6 +65,7 @@ struct Request {
   std::optional<LogprobParams> logprobs;
   std::string cache_salt;           // only requests with the same one share cached prefixes
   std::vector<Landmark> landmarks;  // places in the prompt that later requests are expected to start from
+  std::shared_ptr<const Grammar> grammar;  // that the output keeps to, if any
 };
 
 // The prompt leaves no room in the context. Clients react to this one, by shortening a conversation.

@@ -214,7 +214,7 @@ void read_tools(const Field& body, ChatTools& tools) {
       continue;
     }
     tools.add_function({tool["name"].as<std::string>()}, tool["description"].value_or<std::string>(""),
-                       tool["input_schema"]);
+                       tool["input_schema"], tool["strict"].value_or(false));
   }
   const Field choice = body["tool_choice"];
   tools.allows_several_calls = !choice["disable_parallel_tool_use"].value_or(false);
@@ -230,9 +230,8 @@ PreparedChat read_request(const Service& service, const Field& body) {
   ChatRequest chat(service, body);
   check_one_choice(chat);
   chat.is_adapted = true;
-  for (const Field& format : {body["output_format"], body["output_config"]["format"]}) {
-    if (format) throw Error("{} is not supported", format.name());
-  }
+  chat.format.read_typed(body["output_format"]);
+  chat.format.read_typed(body["output_config"]["format"]);
   body["stop_sequences"].read(chat.request.sampling.stop_strings);
   chat.set_thinking(body["thinking"]["type"].value_or<std::string>("disabled") != "disabled");
   chat.set_effort(body["output_config"]["effort"]);

@@ -10,9 +10,7 @@ using enum ChatOutput::Change::Kind;
 using enum ReplyPart::Kind;
 
 ChatOutput::ChatOutput(std::shared_ptr<const ChatSetting> setting)
-    : setting_(std::move(setting)), parser_(setting_->rules) {
-  parser_.feed(setting_->lead);
-}
+    : setting_(std::move(setting)), parser_(setting_->rules) {}
 
 std::vector<ChatOutput::Change> ChatOutput::read(const Piece& piece) {
   for (size_t token = piece.begin; token < piece.end; ++token) {

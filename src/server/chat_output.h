@@ -15,7 +15,6 @@ namespace krait {
 // What the outputs of one chat request are read with.
 struct ChatSetting {
   ReplyRules rules;
-  std::string lead;                                // the start of the reply, if the prompt ends with it
   std::map<std::string, ToolIdentity> identities;  // by function name
 };
 

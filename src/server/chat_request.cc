@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/chat_grammar.h"
 #include "server/chat_landmarks.h"
 #include "server/request_fields.h"
 
@@ -91,8 +92,7 @@ void append_text(Json& content, const std::string& text) {
   if (auto* own = content.get_ptr<std::string*>()) *own += (own->empty() ? "" : "\n") + text;
 }
 
-// Returns the number of calls.
-size_t mend_calls(Json& messages, const ReplyFormat& format) {
+void mend_calls(Json& messages, const ReplyFormat& format) {
   const CallFormat::Ids ids = format.calls == nullptr ? CallFormat::Ids::kAny : format.calls->ids;
   std::map<std::string, std::string> new_ids;
   size_t count = 0;
@@ -119,7 +119,6 @@ size_t mend_calls(Json& messages, const ReplyFormat& format) {
     }
     if (!written.empty()) append_text(message["content"], written);
   }
-  return count;
 }
 
 void mend_contents(ChatRequest& chat, const ServiceOptions& options) {
@@ -136,23 +135,6 @@ void mend_contents(ChatRequest& chat, const ServiceOptions& options) {
   }
 }
 
-// The start of a call, which is written for a model that must make one.
-std::string forced_lead(const ChatRequest& chat, const CallFormat* format, size_t earlier_calls) {
-  const ChatTools& tools = chat.tools;
-  if (tools.by_function_name().empty())
-    throw Error("tool_choice asks for a call, but there are no tools to call");
-  if (format == nullptr)
-    throw Error("tool_choice asks for a call, but this model's format is not known; set --tool-call-parser");
-  if (chat.continue_final_message)
-    throw Error("tool_choice cannot force a call in a message that is continued");
-  if (!tools.required_name.empty() && !tools.by_function_name().contains(tools.required_name))
-    throw Error("tool_choice names {:?}, which is not among the tools", tools.required_name.substr(0, 80));
-  // The name becomes the template's own text, in which a special token would count.
-  if (tools.required_name.find_first_of("<>[]\"\\ \n") != std::string::npos)
-    throw Error("tool_choice names a tool whose name a model cannot write: it has a bracket, quote or space");
-  return format->call_start(tools.required_name, earlier_calls);
-}
-
 Prompt render(const ChatTemplate& chat_template, const ChatInput& input, ChatRequest& chat) {
   try {
     return chat_template.render(input);
@@ -166,7 +148,8 @@ Prompt render(const ChatTemplate& chat_template, const ChatInput& input, ChatReq
 
 ChatRequest::ChatRequest(const Service& service, const Field& body)
     : request{.sampling = read_sampling(body, service.options.default_sampling),
-              .cache_salt = read_cache_salt(body["cache_salt"], body["extra_key"])} {
+              .cache_salt = read_cache_salt(body["cache_salt"], body["extra_key"])},
+      format(body) {
   const Field given = body["chat_template_kwargs"];
   if (given && !given.json()->is_object()) given.reject("an object");
   variables = given ? *given.json() : Json::object();
@@ -191,14 +174,14 @@ PreparedChat prepare_chat(const Service& service, ChatRequest chat) {
   }
   const ReplyFormat& format = options.reply_format;
   mend_contents(chat, options);
-  const size_t earlier_calls = mend_calls(chat.messages, format);
+  mend_calls(chat.messages, format);
   const bool has_tools = !chat.tools.definitions().empty() && chat.tools.choice != ChatTools::Choice::kNone;
   const ChatInput input{.messages = &chat.messages,
                         .tools = has_tools ? &chat.tools.definitions() : nullptr,
                         .variables = &chat.variables,
                         .add_generation_prompt = chat.add_generation_prompt,
                         .continue_final_message = chat.continue_final_message};
-  Prompt prompt = render(*options.chat_template, input, chat);
+  const Prompt prompt = render(*options.chat_template, input, chat);
 
   auto setting = std::make_shared<ChatSetting>();
   ReplyRules& rules = setting->rules;
@@ -209,11 +192,7 @@ PreparedChat prepare_chat(const Service& service, ChatRequest chat) {
     if (has_tools) rules.tools[name] = tool.schema;
     setting->identities[name] = tool.identity;
   }
-  if (chat.tools.choice == ChatTools::Choice::kRequired) {
-    setting->lead = forced_lead(chat, format.calls, earlier_calls);
-    if (std::exchange(rules.starts_in_reasoning, false)) prompt.text += fmt::format("\n{}\n\n", kThinkCloser);
-    prompt.text += setting->lead;
-  }
+  constrain_chat(service, prompt.text, chat);
 
   const Engine& engine = service.engine;
   Request& request = chat.request;

@@ -6,13 +6,15 @@
 
 #include "server/chat_output.h"
 #include "server/chat_tools.h"
+#include "server/output_format.h"
 #include "server/service.h"
 
 namespace krait {
 
 // What each chat API reads its request into.
 struct ChatRequest {
-  // Reads the members that the APIs have in common: sampling, salts and chat_template_kwargs.
+  // Reads the members that the APIs have in common: sampling, salts, SGLang's grammars and
+  // chat_template_kwargs.
   ChatRequest(const Service& service, const Field& body);
 
   // Sets variables of the template, unless chat_template_kwargs has.
@@ -23,6 +25,7 @@ struct ChatRequest {
   // As in chat completions. A part of any type but text stands for something that the model cannot read.
   Json messages = Json::array();
   ChatTools tools;
+  OutputFormat format;
   Json variables;
   bool add_generation_prompt = true;
   bool continue_final_message = false;
@@ -36,7 +39,7 @@ struct PreparedChat {
   std::shared_ptr<const ChatSetting> setting;
 };
 
-// Renders and tokenizes the conversation.
+// Renders and tokenizes the conversation, and compiles its grammar.
 PreparedChat prepare_chat(const Service& service, ChatRequest chat);
 
 // Throws unless this is a list of a possible length.

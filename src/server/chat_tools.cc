@@ -62,7 +62,7 @@ void ChatTools::add_openai_tools(const Field& tools, const std::string& space) {
     const Json schema =
         identity.is_custom ? custom_schema(members["format"]) : schema_in(members["parameters"]);
     const bool suits_templates = tool["function"] && space.empty() && !identity.is_custom;
-    add(identity, schema,
+    add(identity, schema, members["strict"].value_or(false),
         suits_templates ? *tool.json()
                         : definition_of(identity, members["description"].value_or<std::string>(""), schema));
   }
@@ -83,20 +83,21 @@ void ChatTools::read_openai_choice(const Field& body) {
                       .function_name();
 }
 
-void ChatTools::add_function(const ToolIdentity& identity, std::string description, const Field& schema) {
+void ChatTools::add_function(const ToolIdentity& identity, std::string description, const Field& schema,
+                             bool is_strict) {
   const Json parameters = schema_in(schema);
-  add(identity, parameters, definition_of(identity, std::move(description), parameters));
+  add(identity, parameters, is_strict, definition_of(identity, std::move(description), parameters));
 }
 
 void ChatTools::skip(const Field& tool) {
   spdlog::info("Skipped a hosted tool of type {:?}", tool["type"].as<std::string>().substr(0, 60));
 }
 
-void ChatTools::add(const ToolIdentity& identity, const Json& schema, Json definition) {
+void ChatTools::add(const ToolIdentity& identity, const Json& schema, bool is_strict, Json definition) {
   if (identity.name.empty()) throw Error("a tool has an empty name");
   if (definitions_.size() == kMaxTools)
     throw Error("the request has more tools than the limit of {}", kMaxTools);
-  tools_[identity.function_name()] = {identity, std::make_shared<const Json>(schema)};
+  tools_[identity.function_name()] = {identity, std::make_shared<const Json>(schema), is_strict};
   definitions_.push_back(std::move(definition));
 }
 

@@ -24,13 +24,15 @@ class ChatTools {
   struct Tool {
     ToolIdentity identity;
     std::shared_ptr<const Json> schema;
+    bool is_strict = false;  // its arguments must match the schema
   };
 
   // In the shapes of both of OpenAI's APIs.
   void add_openai_tools(const Field& tools, const std::string& space = {});
   void read_openai_choice(const Field& body);
 
-  void add_function(const ToolIdentity& identity, std::string description, const Field& schema);
+  void add_function(const ToolIdentity& identity, std::string description, const Field& schema,
+                    bool is_strict);
   // For a tool that the API's own provider would run.
   static void skip(const Field& tool);
 
@@ -42,7 +44,7 @@ class ChatTools {
   bool allows_several_calls = true;
 
  private:
-  void add(const ToolIdentity& identity, const Json& schema, Json definition);
+  void add(const ToolIdentity& identity, const Json& schema, bool is_strict, Json definition);
 
   Json definitions_ = Json::array();
   std::map<std::string, Tool> tools_;

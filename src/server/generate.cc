@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "server/output_format.h"
 #include "server/reply.h"
 #include "server/request_fields.h"
 #include "server/routes.h"
@@ -169,6 +170,7 @@ Asked describe(const Request& request, const Field& id) {
 HttpResponse generate(Service& service, const HttpRequest& http) {
   const Field body(http.body);
   refuse_unsupported(body);
+  if (OutputFormat(body).pattern()) throw Error("a grammar belongs in sampling_params");
   const bool is_text = static_cast<bool>(body["text"]);
   if (is_text == static_cast<bool>(body["input_ids"])) throw Error("give either text or input_ids");
   const Field input = body[is_text ? "text" : "input_ids"];
@@ -179,11 +181,18 @@ HttpResponse generate(Service& service, const HttpRequest& http) {
   for (const Field& prompt : prompts) {
     if (prompt.is_text() != is_text) prompt.reject(is_text ? "a string" : "a list of token ids");
     const BatchItem item{.body = body, .index = requests.size(), .count = prompts.size()};
-    const Request& request =
+    Request& request =
         requests.emplace_back(read_prompt(prompt, service.engine.tokenizer()),
                               read_sampling_params(item, service.options.default_sampling),
                               read_logprobs(item), read_cache_salt(item["cache_salt"], item["extra_key"]));
     check_requests({&request, 1}, service.engine.limits());  // before the next prompt gets a copy
+    if (item.index == 0 || body["sampling_params"].is_list()) {
+      if (item.index > 0 && http.is_closed()) throw client_gone();  // each grammar may take seconds
+      constrain(service, OutputFormat(item["sampling_params"]).pattern(), request);
+    } else {
+      request.grammar = requests[0].grammar;
+      request.sampling.shown_tokens = requests[0].sampling.shown_tokens;
+    }
     asked.insert(asked.end(), request.sampling.choices, describe(request, item["rid"]));
   }
   auto reply = std::make_shared<GenerateReply>(service, body, is_batch(input), std::move(asked));

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/openai.h"
+#include "server/output_format.h"
 #include "server/request_fields.h"
 #include "server/routes.h"
 
@@ -96,6 +97,7 @@ HttpResponse completions(Service& service, const HttpRequest& http) {
     shared.logprobs = {.top = read_top_logprobs(body["logprobs"])};
     if (echo) shared.logprobs->prompt_start = 0;
   }
+  constrain(service, OutputFormat(body).pattern(), shared);
 
   std::vector<Request> requests;
   std::vector<Echo> echoes;

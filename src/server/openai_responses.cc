@@ -65,10 +65,15 @@ class ResponseReply final : public Reply {
                   {"error", nullptr},
                   {"incomplete_details", nullptr},
                   {"usage", nullptr}};
-    const Json echoed = {{"instructions", nullptr},    {"max_output_tokens", nullptr},
-                         {"metadata", Json::object()}, {"temperature", filter.temperature},
-                         {"top_p", filter.top_p},      {"tools", Json::array()},
-                         {"tool_choice", "auto"},      {"parallel_tool_calls", true}};
+    const Json echoed = {{"instructions", nullptr},
+                         {"max_output_tokens", nullptr},
+                         {"metadata", Json::object()},
+                         {"temperature", filter.temperature},
+                         {"top_p", filter.top_p},
+                         {"tools", Json::array()},
+                         {"tool_choice", "auto"},
+                         {"parallel_tool_calls", true},
+                         {"text", {{"format", {{"type", "text"}}}}}};
     for (const auto& [key, fallback] : echoed.items())
       constants_[key] = body[key] ? *body[key].json() : fallback;
   }
@@ -226,7 +231,7 @@ ChatRequest read_response_request(const Service& service, const Field& body) {
       throw Error("{} is not supported: Krait stores nothing, so send the whole conversation as input", name);
   }
   if (body["top_logprobs"].value_or(0) != 0) throw Error("top_logprobs is not supported on this route");
-  refuse_format(body["text"]["format"]);
+  chat.format.read_typed(body["text"]["format"]);
   body["max_output_tokens"].read(chat.request.sampling.max_new_tokens);
   chat.set_effort(body["reasoning"]["effort"]);
   chat.tools.add_openai_tools(body["tools"]);

@@ -12,11 +12,9 @@ constexpr auto kLongestSilence = std::chrono::seconds(2);
 constexpr std::string_view kDone = "data: [DONE]\n\n";
 constexpr size_t kFlushBytes = size_t{64} << 10;
 
-HttpError client_gone() { return {499, "the client has closed the connection"}; }
-
 void throw_if_failed(std::span<const Output> outputs) {
   for (const Output& output : outputs) {
-    if (output.failed()) throw HttpError(500, output.finish.detail);
+    if (output.failed()) throw HttpError(output.finish.is_fault_of_request ? 400 : 500, output.finish.detail);
   }
 }
 
@@ -136,6 +134,8 @@ void Reply::fail_stream(const Failure& failure, Events& events) {
   events.add(openai_error(failure));
   events.add_raw(kDone);
 }
+
+HttpError client_gone() { return {499, "the client has closed the connection"}; }
 
 void throw_if_aborted(const Output& output) {
   if (output.aborted()) throw HttpError(499, "the request was aborted");

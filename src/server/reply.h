@@ -65,6 +65,8 @@ class Reply {
   virtual void fail_stream(const Failure& failure, Events& events);
 };
 
+HttpError client_gone();
+
 // For an API that has no finish reason for it.
 void throw_if_aborted(const Output& output);
 

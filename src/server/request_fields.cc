@@ -11,11 +11,7 @@ namespace {
 
 // OpenAI's and SGLang's, and the names under which clients of vLLM and llama.cpp ask for the same.
 constexpr auto kUnsupported = std::to_array<std::string_view>({
-    // Constrained output
-    "json_schema",
-    "regex",
-    "ebnf",
-    "structural_tag",
+    // Other constraints on the output
     "stop_regex",
     "grammar",
     "structured_outputs",
@@ -93,13 +89,6 @@ SamplingParams read_sampling(const Field& fields, SamplingParams defaults) {
 void refuse_unsupported(const Field& fields) {
   for (const std::string_view name : kUnsupported) {
     if (const Field field = fields[name]; !field.is_blank()) throw Error("{} is not supported", field.name());
-  }
-  refuse_format(fields["response_format"]);
-}
-
-void refuse_format(const Field& format) {
-  if (format["type"].value_or<std::string>("text") != "text") {
-    throw Error("{} is supported with the type \"text\" only", format.name());
   }
 }
 

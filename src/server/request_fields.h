@@ -15,9 +15,6 @@ SamplingParams read_sampling(const Field& fields, SamplingParams defaults);
 // Throws for a member that would change the result and that Krait does not implement.
 void refuse_unsupported(const Field& fields);
 
-// Throws for a response format other than text.
-void refuse_format(const Field& format);
-
 // A text or a list of token ids is one input, and a list of those is a batch.
 bool is_batch(const Field& field);
 std::vector<Field> split_batch(const Field& field);

@@ -39,7 +39,7 @@ Failure failure_of(const std::exception& error) {
   } else if (dynamic_cast<const DeviceFailure*>(&error) != nullptr) {
     failure.status = 503;
   } else if (dynamic_cast<const Error*>(&error) != nullptr) {
-    failure.status = dynamic_cast<const QueueFull*>(&error) != nullptr ? 429 : 400;
+    failure.status = dynamic_cast<const Busy*>(&error) != nullptr ? 429 : 400;
   }
   if (dynamic_cast<const ContextOverflow*>(&error) != nullptr) failure.code = "context_length_exceeded";
   if (failure.status == 500) spdlog::error("A request failed: {}", failure.message);

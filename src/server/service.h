@@ -4,8 +4,10 @@
 #include <ctime>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/engine.h"
+#include "grammar/compiler.h"
 #include "server/activity.h"
 #include "server/metrics.h"
 #include "text/chat_template.h"
@@ -17,6 +19,8 @@ struct ServiceOptions {
   std::string model_name;  // in replies; a request may name any model
   std::string model_path;
   std::string tokenizer_path;
+  std::string model_type;  // these two as in config.json
+  std::vector<std::string> architectures;
   std::optional<ChatTemplate> chat_template;
   ReplyFormat reply_format;
   bool keeps_billing_header = false;
@@ -29,10 +33,11 @@ struct ServiceOptions {
 
 // What the routes share.
 struct Service {
-  Service(Engine& served, ServiceOptions given)
-      : engine(served), options(std::move(given)), metrics(options.model_name) {}
+  Service(Engine& served, GrammarCompiler& compiler, ServiceOptions given)
+      : engine(served), grammars(compiler), options(std::move(given)), metrics(options.model_name) {}
 
   Engine& engine;
+  GrammarCompiler& grammars;
   const ServiceOptions options;
   const std::time_t started = std::time(nullptr);
   Metrics metrics;

@@ -37,7 +37,9 @@ HttpResponse describe_model(Service& service, const HttpRequest& /*http*/) {
 }
 
 HttpResponse model_info(Service& service, const HttpRequest& /*http*/) {
-  return json_response(model_facts(service));
+  Json info = model_facts(service);
+  info.update({{"model_type", service.options.model_type}, {"architectures", service.options.architectures}});
+  return json_response(info);
 }
 
 HttpResponse server_info(Service& service, const HttpRequest& /*http*/) {

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.agent import ARGUMENTS, CODE, OMITTED, QUESTION, TOOLS, Agent, history
+from support.agent import ARGUMENTS, CODE, FUNCTION, OMITTED, QUESTION, SCHEMA, TOOLS, Agent, history
 from support.server import serve
 from support.template_probe import real_templates
 
@@ -51,11 +51,35 @@ def test_a_round_of_tools(agent, chat):
 
 
 def test_tool_choice(chat):
-    assert arguments_of(chat("required", tool_choice="required")) == ARGUMENTS
+    assert arguments_of(chat("forced", tool_choice="required")) == ARGUMENTS[1:]
     named = chat("named", tool_choice={"type": "function", "function": {"name": "write"}})
     assert arguments_of(named) == [{"count": 2}]
     assert arguments_of(chat("calls", parallel_tool_calls=False)) == ARGUMENTS[:1]
     assert chat("calls", tool_choice="none").choices[0].message.tool_calls is None
+
+
+FORMAT = {"type": "json_schema", "json_schema": {"name": "counted", "schema": SCHEMA}}
+
+
+def test_a_grammar_binds_after_the_reasoning(chat):
+    message = chat("json", response_format=FORMAT).choices[0].message
+    assert (message.reasoning_content, message.content) == ('Not {"count": "x"}.', '{"count": 5}')
+    assert arguments_of(chat("forced", response_format=FORMAT)) == ARGUMENTS[1:]
+    # The script's answer is no JSON, so the model is pushed off it.
+    message = chat("answer", response_format=FORMAT, tool_choice="none", max_tokens=12).choices[0].message
+    assert (message.reasoning_content, message.content[0]) == ("Fine.", "{")
+
+
+def test_a_strict_tool_cannot_be_called_against_its_schema(agent):
+    def message(reply, strict):
+        tools = [{"type": "function", "function": FUNCTION | {"strict": strict}}]
+        request = {"messages": [QUESTION], "tools": tools, "max_tokens": 60} | agent.model.pick(reply)
+        return agent.server.post(CHAT, **request)["choices"][0]["message"]
+
+    assert message("unfit", False)["tool_calls"][0]["function"]["arguments"] == '{"count":"many"}'
+    assert "many" not in message("unfit", True)["tool_calls"][0]["function"]["arguments"]
+    assert len(message("forced", True)["tool_calls"]) == 2
+    assert message("answer", True)["content"] == "All done."
 
 
 def test_bad_bytes_spare_the_call(chat):

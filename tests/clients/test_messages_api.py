@@ -57,12 +57,13 @@ def test_a_round_of_tools(agent, anthropic_client, ask):
 
 
 def test_forced_tools(ask):
-    [call] = ask("named", tools=[WRITE], tool_choice={"type": "tool", "name": "write"}).content
+    [call] = ask(
+        "named", tools=[WRITE], tool_choice={"type": "tool", "name": "write"}, thinking=THINKING
+    ).content
     assert call.input == {"count": 2}
     only_one = {"type": "any", "disable_parallel_tool_use": True}
-    assert [call.input for call in ask("required", tools=[WRITE], tool_choice=only_one).content] == ARGUMENTS[
-        :1
-    ]
+    [_, call] = ask("forced", tools=[WRITE], tool_choice=only_one, thinking=THINKING).content
+    assert call.input == ARGUMENTS[1]
 
 
 def test_a_last_assistant_message_is_continued_without_thinking(agent, ask):

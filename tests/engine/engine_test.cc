@@ -117,7 +117,7 @@ TEST_F(EngineTest, OnlyAStreamHearsOfATokenBeforeTheEnd) {
 TEST_F(EngineTest, RefusesWhatTheQueueCannotHold) {
   hold_steps();
   Job job = engine_->submit(std::vector(8, request_of(1, 1)), kWhenFinished);
-  EXPECT_THROW(submit(request_of(1, 1)), QueueFull);
+  EXPECT_THROW(submit(request_of(1, 1)), Busy);
   release_steps();
   finish(std::move(job));
   EXPECT_NO_THROW(submit(request_of(1, 1)));

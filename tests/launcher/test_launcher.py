@@ -1,4 +1,4 @@
-"""./krait around a one-file project, with a stand-in for the conda client that links to installed tools."""
+"""./krait around a one-file project, with stand-ins for pip and for the conda client."""
 
 import os
 import re
@@ -34,6 +34,13 @@ mkdir -p "$2/bin"
 [ ! -e "$HOME/offline" ] && ln -s "$TOOLS/cmake" "$TOOLS/ninja" "$TOOLS/g++" "$2/bin"
 """
 
+PYTHON = """#!/bin/sh
+[ "$3" = download ] || exit 0
+while [ "$1" != --dest ]; do shift; done
+version=$(sed 's/.*==//; s/ --hash=sha256:.*//' "$2/requirements.txt")
+[ ! -e "$HOME/no index" ] && tar -czf "$2/xgrammar-$version.tar.gz" -C "$HOME" "my clone/main.cc"
+"""
+
 
 class Clone:
     def __init__(self, home):
@@ -45,8 +52,9 @@ class Clone:
         (self.root / "CMakeLists.txt").write_text(PROJECT)
         (self.root / "main.cc").write_text(PROGRAM)
         (home / "link").symlink_to("my clone/krait")
-        (home / "micromamba").write_text(CLIENT)
-        (home / "micromamba").chmod(0o755)
+        for name, script in {"micromamba": CLIENT, "python3": PYTHON}.items():
+            (home / name).write_text(script)
+            (home / name).chmod(0o755)
         cache = (ROOT / "build/CMakeCache.txt").read_text()
         self.tools = Path(re.search("^CMAKE_COMMAND:INTERNAL=(.*)", cache, re.MULTILINE)[1]).parent
 
@@ -93,3 +101,17 @@ def test_what_is_stale_or_cut_is_made_again(clone):
         file.write("  - one-more=1.0  # a comment\r\n")
     assert "Building" in clone.launch().chatter
     assert clone.installs()[-1].endswith(" one-more=1.0")
+
+
+def test_a_launch_goes_on_without_xgrammar_and_the_next_fetches_it(clone):
+    def configured():
+        cache = (clone.root / "build/CMakeCache.txt").read_text()
+        return re.search(r"^KRAIT_XGRAMMAR_DIR:\w+=(.*)", cache, re.MULTILINE)[1]
+
+    (clone.home / "no index").touch()
+    process = clone.launch()
+    assert (process.returncode, configured()) == (7, "")
+    assert "could not fetch XGrammar" in process.chatter
+    (clone.home / "no index").unlink()
+    assert clone.launch().returncode == 7
+    assert (Path(configured()) / "main.cc").exists()

@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include "ops/device_fixture.h"
 
@@ -49,6 +50,37 @@ TEST_P(Sampler, GivesNoTokenForLogitsThatAreNotFiniteOrAllBanned) {
   const LogitAdjustment bans[] = {{0, 1, -INFINITY}, {1, 1, -INFINITY}};
   EXPECT_EQ(choose(*device_, {1, 2}, {.adjustments = bans}).token, kNoToken);
   EXPECT_EQ(choose(*device_, {1, 2}, {.adjustments = std::span(bans).last(1)}).token, 0);
+}
+
+TEST_P(Sampler, AMaskBansTokensAndLeavesTheirLogprobs) {
+  constexpr int kTokens = 1237;
+  Values logits = normal(kTokens);
+  logits[33] = 30;
+  const LogitAdjustment favours[] = {{34, 1, 50}};
+  std::vector<uint32_t> allowed((kTokens + 31) / 32);
+  allowed.back() = ~0U << kTokens % 32;  // past the vocabulary
+  EXPECT_EQ(choose(*device_, logits, {.allowed = allowed}).token, kNoToken);
+
+  const std::set<TokenId> tokens = {0, 15, 16, 31, 32, 63, 700, 1231, 1236};
+  for (const TokenId token : tokens) allowed[token / 32] |= 1U << token % 32;
+  std::set<TokenId> drawn;
+  for (uint32_t draw = 0; draw < 150; ++draw) {
+    const TokenQuery query{
+        .filter = {.temperature = 20}, .adjustments = favours, .draw = draw, .allowed = allowed};
+    drawn.insert(choose(*device_, logits, query).token);
+  }
+  EXPECT_EQ(drawn, tokens);
+
+  // Top-k counts only the tokens that are allowed.
+  logits[700] = 20;
+  for (const SamplingFilter& filter : {SamplingFilter{.temperature = 0}, {.top_k = 2}, {.top_p = 0.5F}}) {
+    TokenLogprob top;
+    const TokenLogprob answer = choose(
+        *device_, logits, {.filter = filter, .wants_logprob = true, .top = {&top, 1}, .allowed = allowed});
+    EXPECT_EQ(answer.token, 700);
+    EXPECT_NEAR(answer.logprob, -10, 1e-3);
+    EXPECT_EQ(top.token, 33);
+  }
 }
 
 TEST_P(Sampler, ExtremeFiltersLeaveTheBestToken) {

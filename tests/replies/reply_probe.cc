@@ -1,8 +1,11 @@
 // Lets the Python tests parse replies: one JSON request a line in, one answer a line out.
 
+#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "grammar/compiler.h"
+#include "grammar/reply_patterns.h"
 #include "text/reply/reply_parser.h"
 
 namespace krait {
@@ -30,10 +33,25 @@ Json parse_pieces(const ReplyRules& rules, const Json& pieces, const Json& is_cu
   return parts;
 }
 
+// Whether the grammar of forced calls takes the text "forced", from its first call on.
+bool allows_calls(const CallFormat& format, const Json& request) {
+  std::vector<CallableTool> tools;
+  for (const auto& [name, schema] : request["schemas"].get_ref<const Json::object_t&>())
+    tools.push_back({name, &schema});
+  const Tokenizer tokenizer = Tokenizer::from_folder(request["tokenizer"].get<std::string>());
+  const TokenId end = tokenizer.eos_token();
+  const auto matcher =
+      GrammarCompiler(tokenizer).compile(calls_pattern(format, tools, /*several=*/true))->start({&end, 1});
+  const auto text = request["forced"].get<std::string>();
+  std::vector<TokenId> tokens =
+      tokenizer.encode(text.substr(text.find(format.opener)), /*add_special_tokens=*/false);
+  tokens.push_back(end);
+  return std::ranges::all_of(tokens, [&](TokenId token) { return matcher->advance(token); });
+}
+
 Json answer(const Json& request) {
   ReplyRules rules{.format = ReplyFormat::of_template(request["template"].get<std::string>())};
-  if (request.contains("forced"))
-    return rules.format.calls->call_start(request["forced"].get<std::string>(), 0);
+  if (request.contains("forced")) return allows_calls(*rules.format.calls, request);
   rules.starts_in_reasoning = rules.format.starts_in_reasoning(request["prompt"].get<std::string>());
   for (const auto& [name, schema] : request["schemas"].items())
     rules.tools[name] = std::make_shared<Json>(schema);

@@ -7,6 +7,7 @@ import subprocess
 from itertools import pairwise
 
 import pytest
+from support.checkpoints import make_tokenizer
 from support.template_probe import BUILD, real_templates, reference_chat
 
 QWEN, HERMES, GLM, LFM, LLAMA = "qwen3_5_think", "qwen3", "glm4_7", "lfm2_2_5", "llama3_1"
@@ -83,8 +84,15 @@ TURN_END = r"<\|im_end\|>|<｜end▁of▁sentence｜>|</s>|<\|eot_id\|>"
 HEADERS = ["assistant\n", "<｜Assistant｜></think>", "<｜Assistant｜>", "<|assistant|>", "[/INST]", "|>\n\n"]
 
 
+@pytest.fixture(scope="module")
+def tokenizer_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tokenizer")
+    make_tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
 @pytest.mark.parametrize("name", TEMPLATES.split())
-def test_a_turn_that_the_models_template_writes_is_read_back(name):
+def test_a_turn_that_the_models_template_writes_is_read_back(name, tokenizer_folder):
     calls = [("f", ARGUMENTS), ("g", {})][: 1 if name.startswith("llama") else 2]
     spell = json.dumps if name.startswith("deepseek") else dict
     turn = {
@@ -103,8 +111,12 @@ def test_a_turn_that_the_models_template_writes_is_read_back(name):
     text = re.split(TURN_END, text.partition(next(header for header in HEADERS if header in text))[2])[0]
     said = [part for part in [("reasoning", "Let me see."), ("content", "One moment.")] if part[1] in text]
     assert parse(name, text) == said + calls
-    forced_start = probe({"template": real_templates()[name], "forced": "f"})
-    assert forced_start.replace(" ", "") in text.replace(" ", "")
+    # The grammar of a forced call lets the model write as it was taught, except for Python's literals.
+    properties = {key: SCHEMA["properties"][key] for key in ARGUMENTS}
+    schemas = {"f": SCHEMA | {"properties": properties}, "g": {"properties": {}}}
+    request = {"template": real_templates()[name], "tokenizer": tokenizer_folder, "schemas": schemas}
+    is_allowed = probe(request | {"forced": text})
+    assert is_allowed or name.startswith(("lfm2", "qwen3_coder_v2"))
 
 
 CALLS = [("f", {"text": "a"}), ("g", {})]
@@ -177,6 +189,8 @@ def test_order_prose_and_newlines_leave_the_call_the_same(order, gap):
         ("mixed", "[1]", [1]),
         ("mixed", "[draft] 1", "[draft] 1"),
         ("level", "1", "1"),
+        ("level", " 2\t", "2"),
+        ("level", "12", "12"),
         ("count", " 12 ", 12),
         ("count", "012", "012"),
         ("loop", "1", 1),

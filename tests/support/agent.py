@@ -21,12 +21,15 @@ def call(name, arguments):
 
 
 CALLS = "\n".join(call("write", each) for each in ARGUMENTS)
+FITTING_CALLS = [call("write", each) for each in ARGUMENTS[1:]]  # a grammar bars the tag in CODE
 REPLIES = {
     "calls": chopped(f"Plan.\n</think>\n\nOn it.\n\n{CALLS}"),
     "answer": chopped("Fine.\n</think>\n\nAll done.", 3),
     "plain": chopped(" is done.", 3),
-    "required": chopped(CALLS.removeprefix("<tool_call>\n")),
-    "named": chopped(call("write", {"count": 2}).partition("write>\n")[2]),
+    "named": chopped(f"</think>\n\n{call('write', {'count': 2})}"),
+    "forced": [b"Plan.\n</think>\n\n", *(piece for each in FITTING_CALLS for piece in chopped(each))],
+    "json": chopped('Not {"count": "x"}.\n</think>\n\n{"count": 5}', 4),
+    "unfit": [b"</think>", *chopped(call("write", {"count": "many"}))],
     "custom": chopped(f"</think>{call('patch', {'input': CODE})}{call('files__write', {'count': 3})}"),
     "bytes": [b"</think>", b"\xf0\x9f", b"\x98\x80", b"\xff\xe2\x80", *chopped(call("write", {"text": "a"}))],
     "special": [

@@ -51,6 +51,18 @@ bool all_finite(std::span<const float> values) {
   return hn::AllTrue(kFloats, finite);
 }
 
+// A copy of the logits, with -infinity for each token whose bit is clear.
+std::span<float> keep_allowed(std::span<const float> logits, std::span<const uint32_t> allowed, float* kept) {
+  static_assert(32 % kLanes == 0);
+  const Ints lane_bits = hn::Shl(hn::Set(kInts, 1), hn::Iota(kInts, 0));
+  for_slices(static_cast<int>(logits.size()), [&](auto at) KRAIT_INLINE_LAMBDA {
+    const Ints bits = hn::Set(kInts, static_cast<int32_t>(allowed[at.index / 32] >> at.index % 32));
+    at.set(kept, hn::IfThenElse(hn::RebindMask(kFloats, hn::TestBit(bits, lane_bits)), at.of(logits.data()),
+                                splat(-INFINITY)));
+  });
+  return {kept, logits.size()};
+}
+
 // Unnormalized probabilities, and the sums of those above a floor.
 class Distribution {
  public:
@@ -143,9 +155,12 @@ TokenId draw_token(std::span<const float> logits, const TokenQuery& query, float
 
 TokenLogprob run_choose_token(std::span<float> logits, const TokenQuery& query, Workspace& workspace) {
   if (!all_finite(logits)) return {};
+  const size_t adjusted_floats = round_up(query.adjustments.size(), kLanes);
+  const size_t kept_floats = query.allowed.empty() ? 0 : round_up(logits.size(), kLanes);
   auto* unadjusted =
-      workspace.get<float>(query.adjustments.size() + Distribution::floats_needed(logits.size()) + kLanes);
-  float* memory = unadjusted + round_up(query.adjustments.size(), kLanes);
+      workspace.get<float>(adjusted_floats + kept_floats + Distribution::floats_needed(logits.size()));
+  float* kept = unadjusted + adjusted_floats;
+  float* memory = kept + kept_floats;
 
   TokenId token = query.given;
   if (token == kNoToken) {
@@ -153,7 +168,8 @@ TokenLogprob run_choose_token(std::span<float> logits, const TokenQuery& query, 
       const float logit = unadjusted[i++] = logits[adjustment.token];
       logits[adjustment.token] = adjusted(logit, adjustment);
     }
-    token = draw_token(logits, query, memory);
+    token =
+        draw_token(query.allowed.empty() ? logits : keep_allowed(logits, query.allowed, kept), query, memory);
     for (size_t i = 0; const LogitAdjustment& adjustment : query.adjustments)
       logits[adjustment.token] = unadjusted[i++];
   }

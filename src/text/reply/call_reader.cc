@@ -25,7 +25,6 @@ struct Tags {
 };
 constexpr Tags kQwenTags{"<parameter=", ">", "", "</parameter>", "</function>", "\n"};
 constexpr Tags kGlmTags{"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", "</tool_call>", ""};
-constexpr std::string_view kFunctionTag = "<function=";
 
 std::string string_in(const std::string& json) { return parse_json(json, "a string").get<std::string>(); }
 
@@ -251,6 +250,7 @@ class CallReader {
       if (co_await takes_mark(tags_.after_all)) co_return close_arguments();
       if (!co_await read_key(key)) co_return false;
       add_key(key);
+      if (schema_ != nullptr && co_await takes_choice(key)) continue;
       const JsonTypes types = schema_ == nullptr ? 0 : parameter_types(*schema_, key);
       if (!co_await read_tagged_value(types)) co_return false;
     }
@@ -262,6 +262,19 @@ class CallReader {
     for (; key.size() <= kMaxNameBytes; key += in_.take()) {
       if (co_await in_.takes(tags_.after_key)) co_return co_await takes_mark(tags_.before_value);
       if (co_await in_.peek() == Scanner::kEnd) break;
+    }
+    co_return false;
+  }
+
+  // Blanks around one of the strings that the schema lists are no part of it.
+  Parse takes_choice(const std::string& key) {
+    const size_t start = in_.position();
+    for (const std::string_view choice : parameter_choices(*schema_, key)) {
+      if (co_await in_.takes_token(choice) && co_await in_.skip_space() && co_await takes_value_end()) {
+        call_->text += json_string(choice);
+        co_return true;
+      }
+      in_.rewind(start);
     }
     co_return false;
   }
@@ -331,6 +344,14 @@ class CallReader {
 };
 
 }  // namespace
+
+bool is_writable_name(std::string_view name) {
+  const auto is_barred = [](char byte) {
+    return byte == '\\' || static_cast<unsigned char>(byte) < ' ' ||
+           kNotInNames.find(byte) != std::string_view::npos;
+  };
+  return name.size() <= kMaxNameBytes && std::ranges::none_of(name, is_barred);
+}
 
 Parse read_calls(Scanner& in, const ReplyRules& rules, std::deque<ReplyPart>& parts) {
   CallReader reader(in, rules, parts);

@@ -94,16 +94,23 @@ bool lists(std::string_view names, std::string_view name) {
   return (" " + std::string(names) + " ").find(" " + std::string(name) + " ") != std::string::npos;
 }
 
+bool ends_with_mark(std::string_view prompt, std::string_view mark) {
+  return prompt.substr(0, prompt.find_last_not_of(" \n") + 1).ends_with(mark);
+}
+
 }  // namespace
 
-std::string CallFormat::call_start(std::string_view tool, size_t earlier_calls) const {
-  return fmt::format("{}{}", opener, lead) +
-         fmt::format(fmt::runtime(tool.empty() ? "" : named_lead), tool, earlier_calls);
+std::string CallFormat::call_start(std::string_view tool) const {
+  return fmt::format("{}{}", opener, lead) + fmt::format(fmt::runtime(named_lead), tool, 0);
+}
+
+std::string CallFormat::calls_end() const {
+  return opener.empty() ? "" : fmt::format("{}{}", lead.ends_with('[') ? "]" : lead, closer);
 }
 
 std::string CallFormat::write_call(const std::string& tool, const Json& arguments) const {
   if ((syntax != kJson && syntax != kPython) || opener.empty()) return {};
-  std::string text = call_start(tool, 0);
+  std::string text = call_start(tool);
   if (syntax == kJson) {
     text += ' ' + arguments.dump() + '}';
   } else {
@@ -114,7 +121,7 @@ std::string CallFormat::write_call(const std::string& tool, const Json& argument
     }
     text += ')';
   }
-  return text + std::string(lead.ends_with('[') ? "]" : lead) + std::string(closer);
+  return text + calls_end();
 }
 
 ReplyFormat ReplyFormat::of_template(std::string_view source) {
@@ -158,10 +165,21 @@ std::vector<std::string_view> ReplyFormat::marks() const {
   return marks;
 }
 
-bool ReplyFormat::starts_in_reasoning(std::string_view prompt) const {
-  prompt = prompt.substr(0, prompt.find_last_not_of(" \n") + 1);
-  if (thinking == Thinking::kUnlessClosed) return !prompt.ends_with(kThinkCloser);
-  return thinking == Thinking::kWhenOpened && prompt.ends_with(kThinkOpener);
+std::vector<std::string_view> ReplyFormat::marks_of_all() {
+  std::vector<std::string_view> all;
+  for (const CallFormat& calls : kCallFormats) {
+    for (const std::string_view mark : ReplyFormat{Thinking::kWhenOpened, &calls}.marks()) {
+      if (std::ranges::count(all, mark) == 0) all.push_back(mark);
+    }
+  }
+  return all;
 }
+
+bool ReplyFormat::starts_in_reasoning(std::string_view prompt) const {
+  if (thinking == Thinking::kUnlessClosed) return !ends_reasoning(prompt);
+  return thinking == Thinking::kWhenOpened && ends_with_mark(prompt, kThinkOpener);
+}
+
+bool ends_reasoning(std::string_view prompt) { return ends_with_mark(prompt, kThinkCloser); }
 
 }  // namespace krait

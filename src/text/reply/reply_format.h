@@ -37,14 +37,15 @@ struct CallFormat {
   std::string_view opener;  // without one, calls are the whole answer
   std::string_view closer;
   std::array<std::string_view, 3> section_marks;  // before a name, after it, and after the arguments
-  // The model is made to call a tool by writing the start for it: `opener` and `lead`, and for a given tool
-  // also `named_lead`, in which {0} is the tool's name and {1} the number of earlier calls.
+  // A call starts with `opener`, `lead` and `named_lead`, in which {0} is the tool's name and {1} the number
+  // of earlier calls.
   std::string_view lead;
   std::string_view named_lead;
   Ids ids = Ids::kAny;
 
-  // For any tool if `tool` is empty.
-  std::string call_start(std::string_view tool, size_t earlier_calls) const;
+  std::string call_start(std::string_view tool) const;
+  // What follows the last call after an opener, in a syntax other than kSection.
+  std::string calls_end() const;
 
   // One call as the model would write it, or nothing in a syntax whose templates all do that themselves.
   std::string write_call(const std::string& tool, const Json& arguments) const;
@@ -62,6 +63,7 @@ struct ReplyFormat {
 
   // The marks that must reach the parser even where they are special tokens.
   std::vector<std::string_view> marks() const;
+  static std::vector<std::string_view> marks_of_all();
 
   bool starts_in_reasoning(std::string_view prompt) const;
 
@@ -69,5 +71,8 @@ struct ReplyFormat {
   const CallFormat* calls = nullptr;
   bool template_shows_calls = true;  // those of earlier turns
 };
+
+// Whether the prompt ends with the end of reasoning, as when thinking is off.
+bool ends_reasoning(std::string_view prompt);
 
 }  // namespace krait

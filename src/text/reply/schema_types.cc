@@ -62,15 +62,33 @@ JsonTypes own_types(const Json& schema) {
   return types;
 }
 
+std::vector<const Json*> parameter_schemas(const Json& schema, std::string_view name) {
+  std::vector<const Json*> found;
+  for (const Json* object : alternatives(schema, schema)) {
+    for (const Json* each : alternatives(schema, member(member(*object, "properties"), name)))
+      found.push_back(each);
+  }
+  return found;
+}
+
 }  // namespace
 
 JsonTypes parameter_types(const Json& schema, std::string_view name) {
   JsonTypes types = 0;
-  for (const Json* object : alternatives(schema, schema)) {
-    for (const Json* each : alternatives(schema, member(member(*object, "properties"), name)))
-      types |= own_types(*each);
-  }
+  for (const Json* each : parameter_schemas(schema, name)) types |= own_types(*each);
   return types;
+}
+
+std::vector<std::string_view> parameter_choices(const Json& schema, std::string_view name) {
+  std::vector<std::string_view> choices;
+  const auto add = [&](const Json& value) {
+    if (value.is_string()) choices.emplace_back(value.get_ref<const std::string&>());
+  };
+  for (const Json* each : parameter_schemas(schema, name)) {
+    add(member(*each, "const"));
+    for (const Json& value : member(*each, "enum")) add(value);
+  }
+  return choices;
 }
 
 JsonTypes type_starting_with(int byte) {

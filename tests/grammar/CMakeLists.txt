@@ -1,0 +1,3 @@
+if(KRAIT_XGRAMMAR_DIR)
+  krait_test(grammar krait_engine GTest::gmock)
+endif()
