@@ -8,6 +8,7 @@ Example:
 import argparse
 import difflib
 import json
+import os
 import random
 import shlex
 import socket
@@ -20,11 +21,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-KRAIT = Path(__file__).parents[1] / "build" / "bin" / "krait"
+KRAIT = Path(os.environ.get("KRAIT_BINARY", Path(__file__).parents[1] / "build" / "bin" / "krait"))
 
 
 class Server:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, log: str) -> None:
+        self.port = port
+        self.log = log  # of its start
         self.url = f"http://127.0.0.1:{port}"
         self.tokens = 0  # generated, or for chats computed
         self.steps = 0
@@ -161,7 +164,7 @@ def serve(model: str, flags: str) -> Iterator[Server]:
                 log += (line := process.stderr.readline())
                 if not line:
                     raise SystemExit(log)
-            yield Server(port)
+            yield Server(port, log)
         finally:
             process.terminate()
 

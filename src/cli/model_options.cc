@@ -31,12 +31,14 @@ Tokenizer load_tokenizer(const ServeOptions& options, const std::filesystem::pat
 }
 
 RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder) {
+  // Not inside the braces: if it throws there, GCC 14 destroys `model` twice.
+  std::optional<Accelerator> gpu = choose_gpu(options.device);
   return {.model = {.folder = folder,
                     .config_overrides = options.json_model_override_args.value_or(""),
                     .precision = options.precision,
                     .kv_scales_file = options.quantization_param_path,
                     .dummy = options.dummy_weights},
-          .gpu = choose_gpu(options.device),
+          .gpu = std::move(gpu),
           .threads = options.threads,
           .context_length = options.context_length,
           .max_running_requests = options.max_running_requests,
