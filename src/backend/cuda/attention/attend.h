@@ -45,9 +45,8 @@ struct Attend {
 // table.
 void attend(Context& context, const Attend& op);
 
-// What attend() chooses from. The last two return false for an operation that they do not cover.
+// What attend() chooses from. Those on tensor cores return false for an operation that they do not cover.
 void attend_in_float32(Context& context, const Attend& op);
 bool attend_by_warps(Context& context, const Attend& op);
-bool attend_by_warpgroups(Context& context, const Attend& op);
 
 }  // namespace krait::cuda

@@ -8,8 +8,7 @@ void attend(Context& context, const Attend& op) {
   const bool suits_tiles = !context.exact && op.kv.type != KvType::kF32 &&
                            (op.kv.keys.dim | op.kv.values.dim) % 4 == 0 && op.queries.is_aligned() &&
                            op.gates.is_aligned() && op.output.is_aligned();
-  if (!suits_tiles || !(attend_by_warpgroups(context, op) || attend_by_warps(context, op)))
-    attend_in_float32(context, op);
+  if (!suits_tiles || !attend_by_warps(context, op)) attend_in_float32(context, op);
 }
 
 void attention(Context& context, const AttentionOp& op) {
