@@ -3,6 +3,7 @@
 #include <exception>
 #include <nlohmann/json.hpp>
 
+#include "base/units.h"
 #include "text/reply/reply_format.h"
 
 namespace krait {
@@ -30,10 +31,13 @@ GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, GrammarLimits limit
     : limits_(limits), marks_(mark_tokens(tokenizer)), library_(make_grammar_library(tokenizer, marks_)) {
   if (!library_) return;
   const auto task = [&](const std::string& source) {
-    return library_->compile(source, limits_.compiled_bytes);
+    const size_t bytes = library_->compile(source)->bytes();
+    if (bytes > limits_.compiled_bytes)
+      throw Error("it compiles to {}, and the limit is {}", format_bytes(bytes),
+                  format_bytes(limits_.compiled_bytes));
   };
   // The rules of plain JSON are the slowest to compile, and every later grammar can reuse them.
-  const auto prepare = [&] { library_->compile(source_of(json_pattern(any_object_schema())), SIZE_MAX); };
+  const auto prepare = [&] { library_->compile(source_of(json_pattern(any_object_schema()))); };
   sandbox_.emplace(prepare, task, limits.cpu_seconds, limits.memory_bytes);
 }
 
@@ -87,10 +91,13 @@ GrammarCompiler::Entries::iterator GrammarCompiler::add(const std::string& sourc
   return place;
 }
 
+// The sandbox only proves that it is safe. Compiling again is far quicker than XGrammar's way to pass the
+// result on.
 GrammarCompiler::Entry GrammarCompiler::build(const std::string& source) const {
   Entry entry{.bytes = kEntryBytes + source.size()};
   try {
-    entry.grammar = library_->load(sandbox_->run(source));
+    sandbox_->run(source);
+    entry.grammar = library_->compile(source);
     entry.bytes += entry.grammar->bytes();
   } catch (const Error& error) {
     entry.fault = error.what();

@@ -18,8 +18,8 @@ namespace krait {
 
 struct GrammarLimits {
   // Of compiling one.
-  int cpu_seconds = 10;
-  size_t memory_bytes = size_t{2} << 30;
+  int cpu_seconds = 5;
+  size_t memory_bytes = size_t{512} << 20;
   size_t compiled_bytes = size_t{64} << 20;
 
   int compiling = 4;                       // at once

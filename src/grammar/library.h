@@ -14,12 +14,9 @@ class GrammarLibrary {
  public:
   virtual ~GrammarLibrary() = default;
 
-  // From a structural tag's JSON to what `load` takes. Nothing bounds its time, memory or depth of recursion.
-  // Throws an Error for a grammar that is wrong, or of which a part would be ignored.
-  virtual std::string compile(const std::string& source, size_t max_bytes) = 0;
-
-  // Any thread may call this.
-  virtual std::shared_ptr<const Grammar> load(const std::string& compiled) = 0;
+  // Takes a structural tag's JSON. Any thread may call it, but nothing bounds its time, memory or depth of
+  // recursion. Throws an Error for a grammar that is wrong, or of which a part would be ignored.
+  virtual std::shared_ptr<const Grammar> compile(const std::string& source) = 0;
 };
 
 // Of the special tokens, only the `marks` stand for text. Null in a build without XGrammar.

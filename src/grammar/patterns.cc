@@ -68,8 +68,8 @@ Pattern regex_pattern(std::string_view regex) {
 
 Pattern ebnf_pattern(std::string_view ebnf) { return pattern_with("grammar", "grammar", ebnf); }
 
-Pattern json_pattern(const Json& schema, std::string_view style, int max_blanks) {
-  Pattern pattern = {{"type", "json_schema"}, {"style", style}, {"max_whitespace_cnt", max_blanks}};
+Pattern json_pattern(const Json& schema, std::string_view style) {
+  Pattern pattern = {{"type", "json_schema"}, {"style", style}};
   for_each_schema(pattern["json_schema"] = schema, open_containers);
   return pattern;
 }

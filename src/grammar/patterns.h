@@ -13,13 +13,12 @@ namespace krait {
 using Pattern = Json;
 
 inline constexpr size_t kMaxGrammarBytes = size_t{1} << 20;
-inline constexpr int kMaxBlanks = 32;  // in a row within JSON, or a model could write them for ever
 
 Pattern text_pattern(std::string_view text);
 Pattern regex_pattern(std::string_view regex);
 Pattern ebnf_pattern(std::string_view ebnf);
 // `style` is one of XGrammar's ways to write an object.
-Pattern json_pattern(const Json& schema, std::string_view style = "json", int max_blanks = kMaxBlanks);
+Pattern json_pattern(const Json& schema, std::string_view style = "json");
 
 Pattern sequence_of(std::vector<Pattern> parts);
 Pattern one_of(std::vector<Pattern> choices);

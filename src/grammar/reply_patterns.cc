@@ -89,10 +89,10 @@ Pattern call_of(const CallFormat& format, const CallableTool& tool) {
       break;
     case Syntax::kParameterTags:
       parts.insert(parts.end(),
-                   {json_pattern(with_python_booleans(schema), "qwen_xml", 1), text_pattern("</function>")});
+                   {json_pattern(with_python_booleans(schema), "qwen_xml"), text_pattern("</function>")});
       break;
     case Syntax::kArgumentTags:
-      parts.push_back(json_pattern(schema, "glm_xml", 1));
+      parts.push_back(json_pattern(schema, "glm_xml"));
       break;
     case Syntax::kPython:
       parts.insert(parts.end(), {keyword_arguments(tool.schema), text_pattern(")")});

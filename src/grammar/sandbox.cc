@@ -19,9 +19,11 @@
 namespace krait {
 namespace {
 
-// A task's process answers with kStarted, then one of the others, and then its text. A crash cuts that short.
+// A task's process answers with kStarted, then one of the others, and after kThrown the cause. A crash cuts
+// that short.
 constexpr char kStarted = 'S', kDone = 'D', kThrown = 'E', kOutOfTime = 'T', kOutOfMemory = 'M';
 constexpr int kTaskSocket = STDOUT_FILENO;  // a fixed number, for a signal's handler
+constexpr rlim_t kStackBytes = 1 << 20;
 constexpr int kInheritedDescriptors = 1024;
 
 [[noreturn]] void throw_unstarted(int code) {
@@ -100,10 +102,12 @@ void limit_process(rlim_t cpu_seconds, size_t memory_bytes) {
   size_t mapped_pages = 0;
   std::ifstream("/proc/self/statm") >> mapped_pages;
   const rlim_t most_bytes = mapped_pages * getpagesize() + memory_bytes;
-  const rlimit memory{most_bytes, most_bytes}, time{cpu_seconds, cpu_seconds + 2}, core{};
+  const rlimit memory{most_bytes, most_bytes}, time{cpu_seconds, cpu_seconds + 2},
+      stack{kStackBytes, kStackBytes}, core{};
   // These fail only where the limit in force is lower.
   setrlimit(RLIMIT_AS, &memory);
   setrlimit(RLIMIT_CPU, &time);
+  setrlimit(RLIMIT_STACK, &stack);
   setrlimit(RLIMIT_CORE, &core);
   signal(SIGXCPU, [](int) { answer(kOutOfTime); });
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -112,7 +116,8 @@ void limit_process(rlim_t cpu_seconds, size_t memory_bytes) {
 [[noreturn]] void run_task(const Sandbox::Task& task) {
   send_all(kTaskSocket, {&kStarted, 1});
   try {
-    answer(kDone, task(receive_all(kTaskSocket)));
+    task(receive_all(kTaskSocket));
+    answer(kDone);
   } catch (const std::bad_alloc&) {
     answer(kOutOfMemory);
   } catch (const std::exception& error) {
@@ -160,7 +165,7 @@ Sandbox::~Sandbox() {
   waitpid(forker_, nullptr, 0);
 }
 
-std::string Sandbox::run(std::string_view input) const {
+void Sandbox::run(std::string_view input) const {
   SocketPair sockets(SOCK_STREAM);
   send_descriptor(control_, sockets.ends[1]);
   close(std::exchange(sockets.ends[1], -1));
@@ -172,7 +177,7 @@ std::string Sandbox::run(std::string_view input) const {
   text.erase(0, 2);
   switch (outcome) {
     case kDone:
-      return text;
+      return;
     case kThrown:
       throw Error("{:.400}", text.substr(0, text.find('\n')));
     case kOutOfTime:

@@ -25,11 +25,12 @@ void spin(double seconds) {
   }
 }
 
-std::string misbehave(const std::string& how) {
+void misbehave(const std::string& how) {
   if (how == "throw") throw Error("a first line\nand a second");
   if (how == "crash") raise(SIGKILL);
   if (how == "spin") spin(100);
-  return how == "grow" ? std::string(size_t{1} << 30, 'x') : how + how;
+  if (how == "grow") throw Error("{}", std::string(size_t{1} << 30, 'x'));
+  if (how.size() > 10) throw Error("{} bytes", how.size());
 }
 
 TEST(Sandbox, OutlivesItsTasks) {
@@ -41,7 +42,8 @@ TEST(Sandbox, OutlivesItsTasks) {
     !defined(__SANITIZE_THREAD__)  // their allocators end the process instead
   EXPECT_THAT([&] { sandbox.run("grow"); }, fails_with("more than 100.0 MB"));
 #endif
-  EXPECT_TRUE(sandbox.run(std::string(3'000'000, 'a')) == std::string(6'000'000, 'a'));
+  EXPECT_THAT([&] { sandbox.run(std::string(3'000'000, 'a')); }, fails_with("3000000 bytes"));
+  EXPECT_NO_THROW(sandbox.run("behave"));
 }
 
 TEST(GrammarCompiler, CompilesOnceForManyThreads) {

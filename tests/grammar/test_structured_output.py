@@ -99,6 +99,13 @@ def test_a_container_whose_members_are_not_named_may_have_any(server):
         assert all(json.loads(text).values())
 
 
+def test_a_model_that_loves_blanks_still_ends_its_json(server):
+    for text in generate(server, json_schema=Point.model_json_schema(), logit_bias=bias(" \n", 50)):
+        Point.model_validate_json(text)
+        assert max(map(len, re.findall(r"\s+", text))) in (64, 65)  # a token has up to two
+    assert generate(server, regex=" {70}", n=2) == [" " * 70] * 2
+
+
 def test_the_older_structural_tags_bind_only_after_a_trigger(server):
     structure = {"begin": "@p=", "schema": Point.model_json_schema(), "end": ";"}
     tag = {"type": "structural_tag", "structures": [structure], "triggers": ["@"]}

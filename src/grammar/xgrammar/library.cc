@@ -10,13 +10,18 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/units.h"
 
 namespace krait {
 namespace {
 
 constexpr int kMaskBits = 32;
-constexpr int64_t kRuleCacheBytes = int64_t{256} << 20;
+constexpr int64_t kRuleCacheBytes = int64_t{64} << 20;
+
+// JSON allows any number of blanks in a row, and a model may write them for ever. XGrammar can bound them,
+// but its grammars then take a hundred times the memory.
+constexpr int kMaxBlanks = 64;
+constexpr std::string_view kBlanks = " \t\r\n";
+using Tokens = std::vector<TokenId>;
 
 // XGrammar warns of the parts of a grammar that it ignores.
 thread_local std::string first_warning;
@@ -38,10 +43,12 @@ xgrammar::Grammar bar_control_characters(const xgrammar::Grammar& grammar) {
 
 class XMatcher final : public Matcher {
  public:
-  XMatcher(const xgrammar::CompiledGrammar& grammar, std::vector<int> stop_tokens)
+  XMatcher(const xgrammar::CompiledGrammar& grammar, Tokens stop_tokens,
+           std::shared_ptr<const Tokens> blank_tokens)
       : matcher_(grammar, std::move(stop_tokens)),
-        tokens_(grammar.GetTokenizerInfo().GetVocabSize()),
-        words_(ceil_div(tokens_, kMaskBits)) {}
+        vocabulary_(grammar.GetTokenizerInfo()),
+        blank_tokens_(std::move(blank_tokens)),
+        words_(ceil_div(vocabulary_.GetVocabSize(), kMaskBits)) {}
 
   // A model may have more tokens than its tokenizer, or fewer.
   void find_allowed(std::span<uint32_t> mask) override {
@@ -52,34 +59,57 @@ class XMatcher final : public Matcher {
                     .dtype = xgrammar::GetBitmaskDLType(),
                     .shape = &size};
     matcher_.FillNextTokenBitmask(&tensor);
-    words_.back() &= ~0U >> (size * kMaskBits - tokens_);
+    words_.back() &= ~0U >> (size * kMaskBits - vocabulary_.GetVocabSize());
+    if (blank_tokens_ && blanks_.back() >= kMaxBlanks) ban_blanks();
     std::fill(std::copy_n(words_.begin(), std::min(words_.size(), mask.size()), mask.begin()), mask.end(), 0);
   }
 
-  bool advance(TokenId token) override { return matcher_.AcceptToken(token); }
-  void go_back(int tokens) override { matcher_.Rollback(tokens); }
+  bool advance(TokenId token) override {
+    if (!matcher_.AcceptToken(token)) return false;
+    const std::string& text = vocabulary_.GetDecodedVocab()[token];
+    const size_t start = text.find_last_not_of(kBlanks) + 1;
+    blanks_.push_back(static_cast<int>(text.size() - start) + (start == 0 ? blanks_.back() : 0));
+    return true;
+  }
+
+  void go_back(int tokens) override {
+    matcher_.Rollback(tokens);
+    blanks_.resize(blanks_.size() - tokens);
+  }
 
  private:
+  // Unless the grammar insists on them.
+  void ban_blanks() {
+    std::vector<uint32_t> others = words_;
+    for (const TokenId token : *blank_tokens_) others[token / kMaskBits] &= ~(1U << token % kMaskBits);
+    if (std::ranges::any_of(others, [](uint32_t word) { return word != 0; })) words_ = std::move(others);
+  }
+
   xgrammar::GrammarMatcher matcher_;
-  int tokens_;
+  xgrammar::TokenizerInfo vocabulary_;
+  std::shared_ptr<const Tokens> blank_tokens_;
   std::vector<uint32_t> words_;
+  std::vector<int> blanks_ = {0};  // in a row, at the start and after each token
 };
 
 class XGrammar final : public Grammar {
  public:
-  explicit XGrammar(xgrammar::CompiledGrammar compiled) : compiled_(std::move(compiled)) {}
+  // Without `blank_tokens`, any number of blanks may follow each other.
+  XGrammar(xgrammar::CompiledGrammar compiled, std::shared_ptr<const Tokens> blank_tokens)
+      : compiled_(std::move(compiled)), blank_tokens_(std::move(blank_tokens)) {}
 
   std::unique_ptr<Matcher> start(std::span<const TokenId> stop_tokens) const override {
-    std::vector<int> known(stop_tokens.begin(), stop_tokens.end());
+    Tokens known(stop_tokens.begin(), stop_tokens.end());
     std::erase_if(known, [&](int token) { return token >= compiled_.GetTokenizerInfo().GetVocabSize(); });
     if (known.empty()) throw Error("the model has no end token; give one in stop_token_ids");
-    return std::make_unique<XMatcher>(compiled_, std::move(known));
+    return std::make_unique<XMatcher>(compiled_, std::move(known), blank_tokens_);
   }
 
   size_t bytes() const override { return compiled_.MemorySizeBytes(); }
 
  private:
   xgrammar::CompiledGrammar compiled_;
+  std::shared_ptr<const Tokens> blank_tokens_;
 };
 
 class XLibrary final : public GrammarLibrary {
@@ -87,51 +117,37 @@ class XLibrary final : public GrammarLibrary {
   XLibrary(Tokenizer tokenizer, std::span<const TokenId> marks)
       : tokenizer_(std::move(tokenizer)), marks_(marks.begin(), marks.end()) {}
 
-  std::string compile(const std::string& source, size_t max_bytes) override {
-    if (!compiler_)
-      compiler_.emplace(vocabulary(), /*max_threads=*/1, /*cache_enabled=*/true, kRuleCacheBytes);
+  std::shared_ptr<const Grammar> compile(const std::string& source) override {
+    std::call_once(is_prepared_, &XLibrary::prepare, this);
     first_warning.clear();
-    const xgrammar::CompiledGrammar compiled = compiler_->CompileGrammar(parse(source));
+    const auto parsed = xgrammar::Grammar::FromStructuralTag(source, *vocabulary_);
+    if (const auto* fault = std::get_if<xgrammar::StructuralTagError>(&parsed))
+      throw Error("{}", std::visit([](const std::exception& error) { return error.what(); }, *fault));
     if (!first_warning.empty()) throw Error("a part of it would not be enforced: {}", first_warning);
-    if (compiled.MemorySizeBytes() > max_bytes) {
-      throw Error("it compiles to {}, and the limit is {}", format_bytes(compiled.MemorySizeBytes()),
-                  format_bytes(max_bytes));
-    }
-    return compiled.SerializeJSON();
-  }
-
-  std::shared_ptr<const Grammar> load(const std::string& compiled) override {
-    auto result = xgrammar::CompiledGrammar::DeserializeJSON(compiled, vocabulary());
-    if (auto* grammar = std::get_if<xgrammar::CompiledGrammar>(&result))
-      return std::make_shared<XGrammar>(std::move(*grammar));
-    throw std::runtime_error("a compiled grammar could not be read back");
+    const bool has_json = source.find(R"("type":"json_schema")") != std::string::npos;
+    return std::make_shared<XGrammar>(
+        compiler_->CompileGrammar(bar_control_characters(std::get<xgrammar::Grammar>(parsed))),
+        has_json ? blank_tokens_ : nullptr);
   }
 
  private:
-  xgrammar::Grammar parse(const std::string& source) {
-    const auto result = xgrammar::Grammar::FromStructuralTag(source, vocabulary());
-    if (const auto* grammar = std::get_if<xgrammar::Grammar>(&result))
-      return bar_control_characters(*grammar);
-    throw Error("{}", std::visit([](const std::exception& error) { return error.what(); },
-                                 std::get<xgrammar::StructuralTagError>(result)));
-  }
-
   // XGrammar never allows a token whose text is empty.
-  const xgrammar::TokenizerInfo& vocabulary() {
-    std::call_once(has_vocabulary_, [&] {
-      std::vector<std::string> texts(tokenizer_.size());
-      for (TokenId token = 0; token < std::ssize(texts); ++token) {
-        if (!tokenizer_.is_special(token) || std::ranges::count(marks_, token) > 0)
-          texts[token] = tokenizer_.token_bytes(token);
-      }
-      vocabulary_.emplace(texts, xgrammar::VocabType::RAW, std::nullopt, std::vector<int32_t>());
-    });
-    return *vocabulary_;
+  void prepare() {
+    std::vector<std::string> texts(tokenizer_.size());
+    for (TokenId token = 0; token < std::ssize(texts); ++token) {
+      if (tokenizer_.is_special(token) && std::ranges::count(marks_, token) == 0) continue;
+      const std::string& text = texts[token] = tokenizer_.token_bytes(token);
+      if (!text.empty() && text.find_first_not_of(kBlanks) == std::string::npos)
+        blank_tokens_->push_back(token);
+    }
+    vocabulary_.emplace(texts, xgrammar::VocabType::RAW, std::nullopt, Tokens());
+    compiler_.emplace(*vocabulary_, /*max_threads=*/1, /*cache_enabled=*/true, kRuleCacheBytes);
   }
 
   Tokenizer tokenizer_;
-  std::vector<TokenId> marks_;
-  std::once_flag has_vocabulary_;
+  Tokens marks_;
+  std::once_flag is_prepared_;
+  std::shared_ptr<Tokens> blank_tokens_ = std::make_shared<Tokens>();
   std::optional<xgrammar::TokenizerInfo> vocabulary_;
   std::optional<xgrammar::GrammarCompiler> compiler_;
 };
