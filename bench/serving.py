@@ -1,8 +1,13 @@
 """Times whole requests over HTTP, on one server for each set of flags. The servers take turns, so that
 they meet the same machine. The first set is the baseline.
 
-Example:
+Two studies take the place of workloads, and run for each set of flags by itself:
+  overhead  one stream's decode rate over HTTP and with a JSON Schema, beside that of `krait bench`
+  growth    the processor time and memory that a request takes before the model, at ten times its size
+
+Examples:
   python3 bench/serving.py rewrite,prose --model MODEL -- '--speculative-algorithm NONE' ''
+  python3 bench/serving.py overhead,growth --model MODEL -- '--quantization int8'
 """
 
 import argparse
@@ -25,9 +30,10 @@ KRAIT = Path(os.environ.get("KRAIT_BINARY", Path(__file__).parents[1] / "build" 
 
 
 class Server:
-    def __init__(self, port: int, log: str) -> None:
+    def __init__(self, port: int, pid: int, log: str) -> None:
         self.port = port
         self.log = log  # of its start
+        self.pid = pid
         self.url = f"http://127.0.0.1:{port}"
         self.tokens = 0  # generated, or for chats computed
         self.steps = 0
@@ -164,28 +170,136 @@ def serve(model: str, flags: str) -> Iterator[Server]:
                 log += (line := process.stderr.readline())
                 if not line:
                     raise SystemExit(log)
-            yield Server(port, log)
+            yield Server(port, process.pid, log)
         finally:
             process.terminate()
+
+
+DECODED = 256
+RECORD = {
+    "name": {"type": "string"},
+    "age": {"type": "integer", "minimum": 0, "maximum": 120},
+    "role": {"enum": ["owner", "editor", "reader"]},
+    "active": {"type": "boolean"},
+}
+# Too long to end within the tokens that are timed.
+RECORDS = {"type": "array", "minItems": 64, "items": {"properties": RECORD, "required": list(RECORD)}}
+
+
+def bench_rate(model: str, flags: str) -> float:
+    sizes = f"--prompt-tokens 0 --batch-size 0 --output-tokens {DECODED} --format json"
+    report = subprocess.check_output(
+        [KRAIT, "bench", "--model-path", model, *shlex.split(f"{sizes} {flags}")], stderr=subprocess.DEVNULL
+    )
+    return float(json.loads(report)["results"][0]["tokens_per_second"])
+
+
+def http_rate(server: Server, **more: Any) -> float:
+    """Like `krait bench`: greedy, from one token, and the median of three. It times the whole request."""
+    request = {"prompt": [100], "max_tokens": DECODED, "temperature": 0, "ignore_eos": True} | more
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        reply = server.send("/v1/completions", request)
+        times.append(time.perf_counter() - start)
+        if '"finish_reason":"length"' not in reply:
+            raise SystemExit(f"the reply ended early:\n{reply[-500:]}")
+    return DECODED / statistics.median(times)
+
+
+def overhead(model: str, flags: str, rounds: int) -> None:
+    with serve(model, f"{flags} --speculative-algorithm NONE") as server:
+        cases: dict[str, Callable[[], float]] = {
+            "krait bench": lambda: bench_rate(model, flags),
+            "HTTP": lambda: http_rate(server),
+            "streamed": lambda: http_rate(server, stream=True),
+            "streamed, JSON Schema": lambda: http_rate(server, stream=True, json_schema=RECORDS),
+        }
+        rates: dict[str, list[float]] = {name: [] for name in cases}
+        for index in range(rounds):
+            for name in list(cases)[:: -1 if index % 2 else 1]:
+                rates[name].append(cases[name]())
+    for name, own in rates.items():
+        shares = [rate / alone for rate, alone in zip(own, rates["krait bench"], strict=True)]
+        spread = f"{statistics.median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})"
+        print(f"{name:22} {statistics.median(own):8.1f} tokens/s {spread:>28} {flags}", flush=True)
+
+
+def conversation(lines: int = 2, messages: int = 1, tools: int = 0) -> dict[str, Any]:
+    """A line is about 20 tokens."""
+    line = "The keeper of lighthouse {} wrote down the wind, the tide and each ship that passed.\n"
+    text = "".join(line.format(number) for number in range(lines))
+    return {
+        "messages": [
+            {"role": "assistant" if turn % 2 else "user", "content": text} for turn in range(messages)
+        ],
+        "tools": [
+            {"name": f"tool_{number}", "description": text, "input_schema": {"properties": RECORD}}
+            for number in range(tools)
+        ],
+    }
+
+
+def cost_of(model: str, flags: str, request: dict[str, Any], rounds: int) -> tuple[int, float, float]:
+    """Tokens, seconds and megabytes to read, render and tokenize a request, on a new server."""
+    with serve(model, flags) as server:
+        process = Path(f"/proc/{server.pid}")
+        clock = ~server.pid << 3 | 2  # as clock_getcpuclockid gives it, which Python lacks
+
+        def peak_megabytes() -> float:
+            return int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
+
+        server.send("/v1/messages/count_tokens", conversation())
+        time.sleep(1)  # an idle server commits some memory ahead
+        (process / "clear_refs").write_text("5")  # resets the peak
+        megabytes, seconds = peak_megabytes(), []
+        for _ in range(rounds):
+            start = time.clock_gettime(clock)
+            tokens = json.loads(server.send("/v1/messages/count_tokens", request))["input_tokens"]
+            seconds.append(time.clock_gettime(clock) - start)
+            if len(seconds) == 1:
+                megabytes = peak_megabytes() - megabytes
+        return tokens, statistics.median(seconds), megabytes
+
+
+def growth(model: str, flags: str, rounds: int) -> None:
+    for what, usual in {"lines": 1000, "messages": 101, "tools": 30}.items():
+        for count in (usual, usual * 10 | usual % 2):  # the last message is the user's
+            tokens, seconds, megabytes = cost_of(model, flags, conversation(**{what: count}), rounds)
+            print(
+                f"{count:6} {what:9} {tokens:7} tokens {seconds * 1000:8.2f} ms {megabytes:6.1f} MB {flags}",
+                flush=True,
+            )
+
+
+STUDIES = {each.__name__: each for each in (overhead, growth)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workloads", help=f"some of {','.join(WORKLOADS)}")
+    parser.add_argument("workloads", help=f"some of {','.join([*WORKLOADS, *STUDIES])}")
     parser.add_argument("--model", required=True)
     parser.add_argument("--common", default="", help="flags for every server")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("flags", nargs="+")
     arguments = parser.parse_args()
 
+    names = arguments.workloads.split(",")
+    for name in filter(STUDIES.__contains__, names):
+        for flags in arguments.flags:
+            STUDIES[name](arguments.model, f"{arguments.common} {flags}", arguments.rounds)
+    workloads = [name for name in names if name not in STUDIES]
+    if not workloads:
+        return
+
     with ExitStack() as stack:
         servers = [
             stack.enter_context(serve(arguments.model, f"{arguments.common} {flags}"))
             for flags in arguments.flags
         ]
-        for name in arguments.workloads.split(","):
+        for name in workloads:
             times: list[list[float]] = [[] for _ in servers]
             for index in range(arguments.rounds):
                 for server, own in list(zip(servers, times, strict=True))[:: -1 if index % 2 else 1]:
