@@ -4,6 +4,7 @@ project(krait VERSION 0.1.0 LANGUAGES CXX)
 option(KRAIT_TESTS "Build the tests" OFF)
 option(CMAKE_UNITY_BUILD "Compile the files of a folder as one" ON)
 option(KRAIT_WERROR "Treat compiler warnings as errors" OFF)
+set(KRAIT_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -17,6 +18,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${KRAIT_WERROR})
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+if(KRAIT_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;-fsanitize=${KRAIT_SANITIZE};-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=${KRAIT_SANITIZE})
+endif()
 
 include(cmake/targets.cmake)
 

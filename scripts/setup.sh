@@ -3,6 +3,7 @@
 # The functions for them to call are install_dev_tools, configure and build.
 
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+build_folder=$root/build # a script may choose another
 
 fail() {
   echo "krait: $*" >&2
@@ -102,20 +103,20 @@ configure_build() {
     xgrammar=
   fi
   stamp="$root $(<"$prefix/.stamp") ${xgrammar:+$xgrammar_sha256}"
-  if ! has_stamp "$root/build/.stamp" "$stamp"; then
+  if ! has_stamp "$build_folder/.stamp" "$stamp"; then
     # Installed headers keep their old dates, so objects made with other ones would pass as fresh.
-    find "$root/build" -name '*.o' -delete 2>/dev/null || true
+    find "$build_folder" -name '*.o' -delete 2>/dev/null || true
     set -- --fresh -G Ninja -DCMAKE_CXX_COMPILER="$prefix/bin/g++" -DKRAIT_TESTS=ON "$@"
   fi
   (($# > 0)) || return 0
-  cmake -S "$root" -B "$root/build" -DCMAKE_PREFIX_PATH="$prefix" -DKRAIT_XGRAMMAR_DIR="$xgrammar" \
+  cmake -S "$root" -B "$build_folder" -DCMAKE_PREFIX_PATH="$prefix" -DKRAIT_XGRAMMAR_DIR="$xgrammar" \
     --log-level=WARNING "$@"
-  echo "$stamp" >"$root/build/.stamp"
+  echo "$stamp" >"$build_folder/.stamp"
 }
 
 build_targets() {
   configure_build
-  cd "$root/build" || return
+  cd "$build_folder" || return
   ninja "$@" | sed -u '/Re-checking globbed directories/d; /^ninja: no work to do/d' || fail "the build failed"
 }
 

@@ -8,8 +8,8 @@ target_link_libraries(cuda_devices PUBLIC op_suite)
 add_executable(gpu_ops_test)
 target_link_libraries(gpu_ops_test PRIVATE cuda_devices op_suite krait_cuda)
 
-# The emulator's fibers are written for x86-64.
-if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+# The emulator's fibers are written for x86-64, and it has sanitizers of its own.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 OR KRAIT_SANITIZE)
   return()
 endif()
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, try_to_load_from_cache
 from support.mock_hub import NAME, MockHub
+from support.server import KRAIT
 
-PROBE = Path(__file__).parents[2] / "build/bin/hub_probe"
+PROBE = KRAIT.with_name("hub_probe")
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 TEXTS = {"config.json": b"{}", "tokenizer.json": b'{"a": 1}', "chat_template.jinja": b""}

@@ -97,7 +97,7 @@ class Server:
         assert response.status == 200, response.text
         return response
 
-    def _is_healthy(self) -> bool:
+    def is_healthy(self) -> bool:
         try:
             return self.request("GET", "/health").status == 200
         except ConnectionError:
@@ -126,7 +126,7 @@ def serve(
         process = subprocess.Popen(list(map(str, command)), stdout=log_file, stderr=log_file, **options)
         server = Server(process, port, log_file)
         try:
-            server.wait_until(server._is_healthy)
+            server.wait_until(server.is_healthy)
             yield server
             process.terminate()
             assert process.wait(PATIENCE) == exit_code, server.log()

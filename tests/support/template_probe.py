@@ -7,9 +7,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+from support.server import KRAIT
 from transformers.utils.chat_template_utils import render_jinja_template
 
-BUILD = Path(__file__).parents[2] / "build"
+BUILD = KRAIT.parents[1]
 PROBE = BUILD / "bin/template_probe"
 SPECIAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 

@@ -4,9 +4,10 @@ import json
 import random
 import subprocess
 import unicodedata
-from pathlib import Path
 
-PROBE = Path(__file__).parents[2] / "build/bin/tokenizer_probe"
+from support.server import KRAIT
+
+PROBE = KRAIT.with_name("tokenizer_probe")
 
 SAMPLES = [
     "",
