@@ -67,7 +67,8 @@ INSTANTIATE_TEST_SUITE_P(On, GpuAttention, testing::ValuesIn(test_devices()),
 
 constexpr KvType kTileTypes[] = {KvType::kBF16, KvType::kF16, KvType::kE4M3, KvType::kE5M2};
 
-// Decode, verify and prefill together; and a context long enough to be cut.
+// Decode, verify and prefill together; and so few queries that more warps share them, with a context that is
+// cut.
 constexpr StoredAndNew kMixedRuns[] = {{131, 1}, {62, 4}, {1, 37}};
 constexpr StoredAndNew kLongRun[] = {{700, 2}};
 
@@ -79,15 +80,19 @@ TEST_P(GpuAttention, EveryHeadSizeAndTypeAgrees) {
     AttentionShape shape = shapes[turn / 4];
     shape.kv_type = kTileTypes[turn % 4];
     expect_close(shape, kMixedRuns, (turn + turn / 4) % 2);
-    if (turn % 5 == 0) expect_close(shape, kLongRun, 1);
+    if (turn % 5 == 0 || turn == 8 || !is_emulated(*device_)) expect_close(shape, kLongRun, 1);
   }
 }
 
 TEST_P(GpuAttention, LatentsOfEveryTypeAgree) {
   if (is_exact()) GTEST_SKIP();
-  const StoredAndNew runs[] = {{300, 1}, {30, 14}};
-  for (int turn = 0; turn < 4; ++turn)
-    expect_close({5, 512, 16, 64, 16, turn < 2, kTileTypes[turn]}, LatentPath::kAbsorbed, runs, 1 - turn % 2);
+  const StoredAndNew many[] = {{100, 1}, {30, 14}};
+  const StoredAndNew few[] = {{330, 2}};
+  for (int turn = 0; turn < 4; ++turn) {
+    const LatentShape shape{5, 512, 16, 64, 16, turn < 2, kTileTypes[turn]};
+    expect_close(shape, LatentPath::kAbsorbed, many, 1 - turn % 2);
+    if (turn % 2 == 0 || !is_emulated(*device_)) expect_close(shape, LatentPath::kAbsorbed, few, turn / 2);
+  }
   for (const KvType type : {KvType::kF16, KvType::kE4M3})
     expect_close({2, 32, 128, 64, 128, true, type}, LatentPath::kExpanded, kMixedRuns, 1);
 }

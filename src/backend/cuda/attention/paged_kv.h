@@ -30,11 +30,9 @@ struct KvPart {
   float given_scale = 0;  // as in KvScales
 
   constexpr float scale() const { return given_scale == 0 ? 1 : given_scale; }
-  constexpr int octet_offset(int position) const {
-    return offset + position % kPageTokens / kOctet * octet_bytes;
-  }
+  constexpr int octet_offset(int octet) const { return offset + octet * octet_bytes; }
   constexpr int token_offset(int position) const {
-    return octet_offset(position) + position % kOctet * kChunkBytes;
+    return octet_offset(position % kPageTokens / kOctet) + position % kOctet * kChunkBytes;
   }
   constexpr int factor_offset(int position) const { return factors_offset + position % kPageTokens * 2; }
 };
@@ -66,9 +64,15 @@ struct PagedKv {
   }
 
   // `first_page` is a Run's.
-  constexpr std::byte* page(int first_page, int position, int head) const {
+  constexpr int page_number(int first_page, int position) const {
     const int index = position / kPageTokens;
-    return memory[table != nullptr ? table[first_page + index] : index] + head * head_bytes;
+    return table != nullptr ? table[first_page + index] : index;
+  }
+  constexpr std::byte* head_of(int page_number, int head) const {
+    return memory[page_number] + head * head_bytes;
+  }
+  constexpr std::byte* page(int first_page, int position, int head) const {
+    return head_of(page_number(first_page, position), head);
   }
 
   Strided memory;

@@ -46,16 +46,17 @@ std::vector<Piece> whole_tiles(const Context& context, const Attend& op, TileSha
 // Work is counted in strides of shape.positions. The block with the least takes the next tile, or as much of
 // it as fills its share. So there are no more cuts than blocks. The table's size depends only on whether
 // there is any.
-std::vector<Piece> share_out(const std::vector<Piece>& tiles, TileShape shape) {
-  constexpr int kStartCost = 1;  // of a piece
+std::vector<Piece> share_out(const std::vector<Piece>& tiles, TileShape shape, int most_vectors) {
+  const int start_cost =
+      1 + most_vectors / shape.positions;  // to read a piece's queries and write its results
   const auto strides_from = [&](int begin, const Piece& tile) {
     return ceil_div(tile.end - begin, shape.positions);
   };
-  int64_t total = int64_t{kStartCost} * shape.blocks;
-  for (const Piece& tile : tiles) total += kStartCost + strides_from(0, tile);
+  int64_t total = int64_t{start_cost} * shape.blocks;
+  for (const Piece& tile : tiles) total += start_cost + strides_from(0, tile);
   const int64_t share = ceil_div<int64_t>(total, shape.blocks);
   // Merging takes a launch, so a little more than a share is better left whole.
-  const int64_t slack = share / 32 + 1;
+  const int64_t slack = share / 32 + start_cost;
 
   using Load = std::pair<int64_t, int>;  // work, block
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
@@ -69,11 +70,11 @@ std::vector<Piece> share_out(const std::vector<Piece>& tiles, TileShape shape) {
     cut.begin = partials;
     for (int begin = 0; begin < tile.end; begin = table.back().end) {
       const auto [load, block] = loads.top();
-      const int64_t room = share - load - kStartCost;
+      const int64_t room = share - load - start_cost;
       const int left = strides_from(begin, tile);
       const int taken = room <= 0 || left <= room + (begin == 0 ? slack : 0) ? left : static_cast<int>(room);
       loads.pop();
-      loads.emplace(load + kStartCost + taken, block);
+      loads.emplace(load + start_cost + taken, block);
       const auto index = static_cast<int>(table.size());
       if (load > 0) table[last_pieces[block]].next = index;
       last_pieces[block] = index;
@@ -93,18 +94,23 @@ std::vector<Piece> share_out(const std::vector<Piece>& tiles, TileShape shape) {
 
 }  // namespace
 
+int most_vectors_of_a_run(const Context& context, const Attend& op) {
+  int rows = 0;
+  for_runs_in(context, op.rows,
+              [&](const Run& /*run*/, int first, int end) { rows = std::max(rows, end - first); });
+  return rows * op.group;
+}
+
 Plan make_plan(Context& context, const Attend& op, TileShape shape) {
-  Plan plan;
+  Plan plan{.most_vectors = std::min(most_vectors_of_a_run(context, op), shape.vectors)};
   for_runs_in(context, op.rows, [&](const Run& /*run*/, int first_row, int end_row) {
-    const int vectors = (end_row - first_row) * op.group;
-    plan.tile_count += op.kv.heads * ceil_div(vectors, shape.vectors);
-    plan.most_vectors = std::max(plan.most_vectors, std::min(vectors, shape.vectors));
+    plan.tile_count += op.kv.heads * ceil_div((end_row - first_row) * op.group, shape.vectors);
   });
   const int inputs[] = {op.rows.first, op.rows.count,   op.group,     op.kv.heads,
                         shape.vectors, shape.positions, shape.blocks, op.kv.table != nullptr};
   const size_t key = std::hash<std::string_view>()({reinterpret_cast<const char*>(inputs), sizeof inputs});
   const auto table = context.step_table<Piece>("attention plan", static_cast<int64_t>(key), [&] {
-    return share_out(whole_tiles(context, op, shape), shape);
+    return share_out(whole_tiles(context, op, shape), shape, plan.most_vectors);
   });
   const int most_pieces = plan.tile_count + shape.blocks;
   plan.pieces = table.data;

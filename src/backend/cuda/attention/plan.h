@@ -44,6 +44,9 @@ struct Plan {
   PartialWeight* partial_weights = nullptr;  // [partial][most_vectors]
 };
 
+// The most query vectors that one run has for a head of the cache.
+int most_vectors_of_a_run(const Context& context, const Attend& op);
+
 Plan make_plan(Context& context, const Attend& op, TileShape shape);
 
 // Finishes the tiles that were cut.

@@ -42,21 +42,34 @@ class CachedVector {
 // do positions that are not to be seen, which may hold NaN.
 struct OctetSource {
   const KvPart& part;
-  const std::byte* page;  // null if this thread's position is not to be seen
-  int position;
+  const std::byte* page;
+  int octet;
   int thread;
+  bool is_seen;
+
+  KRAIT_DEVICE const std::byte* first_chunk() const {
+    return page + (part.octet_offset(octet) + thread * kChunkBytes);
+  }
+  // Of the octet, from the first chunk on.
+  KRAIT_DEVICE int bytes() const { return is_seen ? part.octet_bytes - thread * kChunkBytes : 0; }
 };
+
+// Stands for both 8-bit types.
+struct Codes {};
+
+template <class Stored>
+using OperandOf = std::conditional_t<std::is_same_v<Stored, Codes>, Bf16, Stored>;
 
 // For 16-bit types. It only starts the copies.
 template <int kDim, int kThreads>
 KRAIT_DEVICE void copy_octet(const OctetSource& source, std::byte* to) {
-  const std::byte* from = source.page + source.part.octet_offset(source.position);
-  const int bytes = source.page != nullptr ? source.part.octet_bytes : 0;
+  const std::byte* from = source.first_chunk();
+  const int bytes = source.bytes();
 #pragma unroll
   for (int first = 0; first < kDim; first += kThreads) {
-    const int offset = (first + source.thread) * kChunkBytes;
+    const int offset = first * kChunkBytes;
     if (first + kThreads <= kDim || first + source.thread < kDim)
-      copy_async(to + offset, from + offset, offset < bytes);
+      copy_async(to + source.thread * kChunkBytes + offset, from + offset, offset < bytes);
   }
 }
 
@@ -65,14 +78,15 @@ template <int kDim, int kThreads>
 class OctetCodes {
  public:
   KRAIT_DEVICE void fetch(const OctetSource& source) {
-    const std::byte* from = source.page + source.part.octet_offset(source.position);
-    const int bytes = source.page != nullptr ? source.part.octet_bytes : 0;
+    const std::byte* from = source.first_chunk();
+    const int bytes = source.bytes();
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const int offset = (i * kThreads + source.thread) * kChunkBytes;
-      chunks_[i] = offset < bytes ? load_once(from + offset) : Words4{};
+      const int offset = i * kThreads * kChunkBytes;
+      chunks_[i] = offset < bytes ? load_as<Words4>(from + offset) : Words4{};
     }
-    factor_ = bytes > 0 ? load_as<uint16_t>(source.page + source.part.factor_offset(source.position)) : 0;
+    const int position = source.octet * kOctet + source.thread % kOctet;
+    factor_ = source.is_seen ? load_as<uint16_t>(source.page + source.part.factor_offset(position)) : 0;
   }
 
   // A code's bits, put in their places in a bfloat16 number, are its value over a power of two.

@@ -19,14 +19,6 @@ struct VectorPlace {
   int head;
 };
 
-// A thread's part of the octet that holds `first`.
-KRAIT_DEVICE OctetSource octet_source(const PagedKv& kv, const KvPart& part, const Piece& piece, int first,
-                                      int thread) {
-  const int position = first + thread % kOctet;
-  const bool is_seen = position >= kv.first_position && position < piece.end;
-  return {part, is_seen ? kv.page(piece.first_page, first, piece.kv_head) : nullptr, position, thread};
-}
-
 // A warp's 16 query vectors of a piece, with kColumns elements of their results. A lane has two of the
 // vectors, as multiply_tiles() gives them out. Those past the tile's last are computed, and not written.
 template <class T, int kColumns>
