@@ -105,8 +105,7 @@ struct StoredAndNew {
   int count = 0;
 };
 
-// Stores each sequence's earlier tokens, from `first_position` on. Returns the output of one step with the
-// new ones.
+// Only stores each sequence's earlier tokens, and returns the output of one step with the new ones.
 inline Values run_after_storing(Device& device, const AttentionLayer& layer,
                                 std::span<const StoredAndNew> runs, int first_position) {
   std::mt19937 random(4);
@@ -129,8 +128,7 @@ inline Values run_after_storing(Device& device, const AttentionLayer& layer,
     for (int slot = 0; const auto [stored, count] : runs) {
       const auto own = rest.first(ceil_div(stored + count, kPageTokens));
       rest = rest.subspan(own.size());
-      const SequenceStep run{attends ? stored : first_position, attends ? count : stored - first_position,
-                             slot++, false, own};
+      const SequenceStep run{attends ? stored : 0, attends ? count : stored, slot++, false, own};
       if (run.token_count > 0) sequences.push_back(run);
       rows += run.token_count;
     }

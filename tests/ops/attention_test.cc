@@ -50,7 +50,7 @@ TEST_P(Attention, LatentAttentionMatchesTheReferenceOnBothPaths) {
   }
 }
 
-// As a draft head has it. Position 0 is never written, and holds NaN.
+// As a draft head has it.
 TEST_P(Attention, SeesWhatWasOnlyStoredFromTheFirstPositionOn) {
   const Values weights = normal(2000);
   const LatentShape latent{2, 36, 12, 4, 8, true, KvType::kF32};

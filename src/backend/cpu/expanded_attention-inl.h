@@ -88,7 +88,8 @@ class ExpandedAttention {
                                         table.size() * shape.page_bytes() / sizeof(float));
     const Partial next{scores + kPageTokens * kScoreStride, wholes_.values};
     const KvHead pages(shape,
-                       {.pages = {reinterpret_cast<std::byte*>(next.row(kPageTokens)), shape.page_bytes()}},
+                       {.pages = {reinterpret_cast<std::byte*>(next.row(kPageTokens)), shape.page_bytes()},
+                        .first_position = first == 0 ? op_.cache.first_position : 0},
                        table, 0);
     lay_out(head, length, pages);
 
