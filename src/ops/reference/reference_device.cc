@@ -109,10 +109,10 @@ class ReferenceDevice final : public Device {
   void latent_attention(const LatentAttentionOp& op) override { attend(op); }
 
   void gated_delta(const GatedDeltaOp& op) override {
-    advance_slots(op, op.shape.slot_bytes(), reference::advance_delta_rule);
+    advance_slots(op, used_bytes(op.shape), reference::advance_delta_rule);
   }
   void mamba2(const Mamba2Op& op) override {
-    advance_slots(op, op.shape.slot_bytes(), reference::advance_mamba2);
+    advance_slots(op, used_bytes(op.shape), reference::advance_mamba2);
   }
   void short_convolution(const ShortConvolutionOp& op) override {
     advance_slots(op, op.shape.window_bytes(), reference::advance_short_convolution);
@@ -144,6 +144,11 @@ class ReferenceDevice final : public Device {
     for_each_token([&](const SequenceStep& sequence, int row, int position) {
       reference::attend(op, sequence, row, position);
     });
+  }
+
+  // Its states are float32, whatever the shape's type.
+  static size_t used_bytes(const RecurrenceShape& shape) {
+    return shape.convolution().window_bytes() + sizeof(float) * shape.values_width() * shape.key_dim;
   }
 
   template <class Op>

@@ -1,4 +1,4 @@
-// The kernels that have a thread for each channel of a piece of a run.
+// The kernels that have a thread for a few channels of a piece of a run.
 #include "backend/cuda/recurrence/convolution.h"
 
 #include "backend/cuda/operations.h"
@@ -7,47 +7,59 @@
 namespace krait::cuda {
 namespace {
 
-constexpr int kChannelThreads = 256;
+constexpr int kChannelThreads = 128;
 
 // Blocks go through a piece's channels before the next piece, as the rows lie in memory.
-Grid channel_grid(int channels, int pieces) {
+Grid channel_grid(int threads, int pieces) {
   constexpr int kMostRows = 65535;
-  return {ceil_div(channels, kChannelThreads), std::min(pieces, kMostRows), ceil_div(pieces, kMostRows)};
+  return {ceil_div(threads, kChannelThreads), std::min(pieces, kMostRows), ceil_div(pieces, kMostRows)};
 }
-KRAIT_DEVICE int own_channel() { return block_index().x * kChannelThreads + thread_index(); }
+KRAIT_DEVICE int own_thread() { return block_index().x * kChannelThreads + thread_index(); }
 KRAIT_DEVICE int own_piece() { return block_index().z * grid_size().y + block_index().y; }
 
-template <int kTaps>
+template <class Kind>
 struct ShortConvolution {
   static constexpr int kThreads = kChannelThreads;
   static constexpr bool kAwaitsTurn = true;
+  using Floats = Pack<float, Kind::kWidth>;
   ShortConvolutionOp op;
   Context::Table<RunPiece> pieces;
 
+  KRAIT_DEVICE static Floats times(Floats x, const float* factors) {
+    const auto y = load_as<Floats>(factors);
+#pragma unroll
+    for (int e = 0; e < Kind::kWidth; ++e) x[e] *= y[e];
+    return x;
+  }
+
   KRAIT_DEVICE void run() const {
-    const int channel = own_channel();
+    const int channel = own_thread() * Kind::kWidth;
     const int channels = op.shape.channels;
     if (channel >= channels || own_piece() >= pieces.count) return await_turn();
     const RunPiece piece = pieces.data[own_piece()];
-    const ConvolvedChannel<kTaps> convolved(op.shape, op.convolution, piece, op.slots[piece.run.slot],
+    const ConvolvedChannels<Kind> convolved(op.shape, op.convolution, piece, op.slots[piece.run.slot],
                                             channel);
-    convolved.prefetch_window();
     await_turn();
+    const Rows own = op.input.columns(channel, Kind::kWidth);
     convolved.apply(
-        [&](int row) { return op.input.row(row)[channel] * op.input.row(row)[2 * channels + channel]; },
-        [&](int position, float result) {
+        [&](int row) { return times(load_as<Floats>(own.row(row)), own.row(row) + 2 * channels); },
+        [&](int position, const Floats& results) {
           const int row = piece.run.row(position);
-          op.output.row(row)[channel] = result * op.input.row(row)[channels + channel];
+          store_as(times(results, own.row(row) + channels), op.output.row(row) + channel);
         });
   }
 };
 
-// A thread for each prepared column. It also writes the parts of a slot that several blocks of the later
-// kernels read: the rings of keys and alphas, and the count of folded tokens.
-template <int kTaps>
+// The first threads convolve, and then one has each column of gates. They also write the parts of a slot that
+// several blocks of the later kernels read: the rings of keys and alphas, and the count of folded tokens.
+template <class Kind>
 struct PrepareTokens {
   static constexpr int kThreads = kChannelThreads;
+  static constexpr int kBlocksPerMultiprocessor = 4;
   static constexpr bool kAwaitsTurn = true;
+  static constexpr int kWidth = Kind::kWidth;
+  static constexpr int kBatch = 4;  // tokens whose gates or old records are loaded together
+  using Floats = Pack<float, kWidth>;
   Recurrence op;
 
   // A column's place in the slot's ring, if it has one.
@@ -57,13 +69,17 @@ struct PrepareTokens {
     int old_column = 0;
   };
 
+  constexpr int convolving_threads() const { return round_up(op.columns.alphas / kWidth, kWarpSize); }
+  constexpr int threads() const { return convolving_threads() + op.columns.old_keys - op.columns.alphas; }
+
   KRAIT_DEVICE void run() const {
-    const int column = own_channel();
-    if (column >= op.columns.old_keys || own_piece() >= op.plan.convolved.count) return await_turn();
+    if (own_thread() >= threads() || own_piece() >= op.plan.convolved.count) return await_turn();
     const RunPiece piece = op.plan.convolved.data[own_piece()];
-    if (column < op.columns.alphas) return convolve(piece, column);
+    if (own_thread() * kWidth < op.columns.alphas) return convolve(piece, own_thread() * kWidth);
     await_turn();
-    column < op.columns.strengths ? find_alphas(piece, column) : find_strengths(piece, column);
+    const int column = op.columns.alphas + own_thread() - convolving_threads();
+    if (column >= op.columns.strengths) return find_strengths(piece, column);
+    if (column >= op.columns.alphas) find_alphas(piece, column);
   }
 
   KRAIT_DEVICE void convolve(const RunPiece& piece, int column) const {
@@ -74,55 +90,54 @@ struct PrepareTokens {
     const int index = column - (is_value ? op.columns.values : is_key ? op.columns.keys : 0);
     const int head = index / stride;
     const int element = index - head * stride;
-    const int channel = (is_value ? op.value_channel
-                         : is_key ? op.key_channel
-                                  : op.query_channel) +
-                        head * dim + element;
+    const int first_channel = is_value ? op.value_channel : is_key ? op.key_channel : op.query_channel;
+    const int channel = first_channel + head * dim + element;
     RingColumn ring;
     if (is_key) ring = {key_ring(piece, head) + element, stride, op.columns.old_keys + index};
-    if (element >= dim) return await_turn(), fill_padding(piece, column, ring);
+    if (element >= dim) {
+      await_turn();
+      save_records<Floats>(piece, ring);
+#pragma unroll 1
+      for (int position = piece.position; position < end_of(piece); ++position)
+        put(piece.run, position, column, ring, Floats{});
+      return;
+    }
 
-    const ConvolvedChannel<kTaps> convolved(op.shape.convolution(), op.convolution, piece,
+    const ConvolvedChannels<Kind> convolved(op.shape.convolution(), op.convolution, piece,
                                             op.parts.slots[piece.run.slot], channel);
-    convolved.prefetch_window();
     await_turn();
+    save_records<Floats>(piece, ring);
     const float* inputs = op.input.data + channel;
     const size_t pitch = op.input.stride();
-    convolved.apply([&](int row) { return inputs[row * pitch]; },
-                    [&](int position, float result) { put(piece.run, position, column, silu(result)); });
-    if (is_key) record(piece, column, ring);
-  }
-
-  KRAIT_DEVICE void fill_padding(const RunPiece& piece, int column, const RingColumn& ring) const {
-#pragma unroll 1
-    for (int position = piece.position; position < end_of(piece); ++position)
-      put(piece.run, position, column, 0);
-    if (ring.first != nullptr) record(piece, column, ring);
+    convolved.apply([&](int row) { return load_as<Floats>(inputs + row * pitch); },
+                    [&](int position, Floats results) {
+#pragma unroll
+                      for (float& result : results.elements) result = silu(result);
+                      put(piece.run, position, column, ring, results);
+                    });
   }
 
   KRAIT_DEVICE void find_alphas(const RunPiece& piece, int column) const {
     const int index = column - op.columns.alphas;
     int head = index;
     int gate = index;
-    bool is_padding = false;
     RingColumn ring{.stride = 1, .old_column = op.columns.old_alphas + index};
+    if (is_all_chunked(piece)) return;
     if (op.shape.vector_decay) {
       ring.stride = op.shape.key_stride();
       head = index / ring.stride;
       const int element = index - head * ring.stride;
-      gate = head * op.shape.key_dim + element;
-      is_padding = element >= op.shape.key_dim;
+      gate = head * op.shape.key_dim + std::min(element, op.shape.key_dim - 1);  // any will do for padding
       ring.first = key_ring(piece, head) + op.ring_records * ring.stride + element;
     } else {
       if (head >= op.shape.value_heads) return;
       ring.first = reinterpret_cast<float*>(value_head(piece, head) + op.parts.alphas);
     }
-    const float rate = expf(op.gates.a_log[head]);
-    for_stepped(piece, [&](int position) {
-      op.stepped_token(piece.run, position)[column] =
-          is_padding ? 0 : expf(-rate * step_length(op.gates, piece.run.row(position), gate));
-    });
-    record(piece, column, ring);
+    const float a_log = op.gates.a_log[head];
+    const float bias = op.gates.dt_bias[gate];
+    save_records<float>(piece, ring);
+    put_gates(piece, column, ring, op.gates.steps.columns(gate, 1),
+              [&](float x) { return expf(-expf(a_log) * step_length(op.gates, x + bias)); });
   }
 
   KRAIT_DEVICE void find_strengths(const RunPiece& piece, int column) const {
@@ -132,50 +147,81 @@ struct PrepareTokens {
     int& folded = *reinterpret_cast<int*>(value_head(piece, head) + op.parts.folded);
     const bool is_first = piece.position == run.first_position;
     const int before = is_first && run.starts_empty == 0 ? folded : 0;
-    for_stepped(piece, [&](int position) {
-      op.stepped_token(run, position)[column] = strength_of(op, run.row(position), head);
-    });
+    const float bias = op.delta_rule ? 0 : op.gates.dt_bias[head];
+    if (!is_all_chunked(piece)) {
+      put_gates(piece, column, {}, (op.delta_rule ? op.gates.betas : op.gates.steps).columns(head, 1),
+                [&](float x) { return op.delta_rule ? sigmoid(x) : step_length(op.gates, x + bias); });
+    }
     if (!is_first) return;
     if (head == 0) op.folded[run.index] = before;
     folded = std::max(before, run.final_end - run.final_end % op.shape.format.ring_length);
   }
 
-  KRAIT_DEVICE void put(const RunPlan& run, int position, int column, float value) const {
-    if (run.is_chunked(position)) {
-      op.chunked_token(run, position)[column] = from_float<Bf16>(value);
+  // Chunks find their own gates.
+  KRAIT_DEVICE void put_gates(const RunPiece& piece, int column, const RingColumn& ring, Rows inputs,
+                              const auto& gate_of) const {
+    for_batches<float>(
+        piece.position, end_of(piece), [&](int position) { return *inputs.row(piece.run.row(position)); },
+        [&](int position, float x) {
+          if (!piece.run.is_chunked(position)) put_stepped(piece.run, position, column, ring, gate_of(x));
+        });
+  }
+
+  KRAIT_DEVICE void put(const RunPlan& run, int position, int column, const RingColumn& ring,
+                        const Floats& values) const {
+    if (!run.is_chunked(position)) return put_stepped(run, position, column, ring, values);
+    Bf16* to = op.chunked_token(run, position) + column;
+    if constexpr (kWidth == 1) {
+      *to = from_float<Bf16>(values[0]);
     } else {
-      op.stepped_token(run, position)[column] = value;
+      store_as(
+          Pack<uint32_t, 2>{pack_pair<Bf16>(values[0], values[1]), pack_pair<Bf16>(values[2], values[3])},
+          to);
     }
   }
 
-  // Each place of the ring is written by one token at most, which saves what was there.
-  KRAIT_DEVICE void record(const RunPiece& piece, int column, const RingColumn& ring) const {
-    const RunPlan& run = piece.run;
-    const int first = std::max(std::max(piece.position, run.chunks_end), run.end() - op.ring_records);
+  KRAIT_DEVICE void put_stepped(const RunPlan& run, int position, int column, const RingColumn& ring,
+                                const auto& values) const {
+    store_as(values, op.stepped_token(run, position) + column);
+    if (ring.first != nullptr && position >= run.first_recorded) store_as(values, record(ring, position));
+  }
+
+  // Each place of the ring is written by one token at most, which first saves what is there.
+  template <class Values>
+  KRAIT_DEVICE void save_records(const RunPiece& piece, const RingColumn& ring) const {
+    if (ring.first == nullptr) return;
+    for_batches<Values>(
+        std::max(piece.position, piece.run.first_saving), end_of(piece),
+        [&](int position) { return load_as<Values>(record(ring, position)); },
+        [&](int position, const Values& old) {
+          store_as(old, op.stepped_token(piece.run, position) + ring.old_column);
+        });
+  }
+
+  template <class Values>
+  KRAIT_DEVICE static void for_batches(int first, int end, const auto& load, const auto& use) {
 #pragma unroll 1
-    for (int position = first; position < end_of(piece); ++position) {
-      float* token = op.stepped_token(run, position);
-      float& kept = ring.first[position % op.ring_records * ring.stride];
-      const float value = token[column];
-      if (may_replace_unfolded(run)) token[ring.old_column] = kept;
-      kept = value;
+    for (; first < end; first += kBatch) {
+      Values values[kBatch] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i < end) values[i] = load(first + i);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i < end) use(first + i, values[i]);
+      }
     }
-  }
-
-  // Without drafts, a lone token only ever replaces a record that is folded.
-  KRAIT_DEVICE bool may_replace_unfolded(const RunPlan& run) const {
-    return run.count > 1 || op.shape.format.rollback > 0;
   }
 
   KRAIT_DEVICE static int end_of(const RunPiece& piece) {
     return std::min(piece.run.end(), piece.position + kConvolvedTokens);
   }
-  KRAIT_DEVICE static void for_stepped(const RunPiece& piece, const auto& body) {
-    if (piece.run.is_chunked(piece.position) && piece.run.is_chunked(end_of(piece) - 1)) return;
-#pragma unroll 1
-    for (int position = piece.position; position < end_of(piece); ++position) {
-      if (!piece.run.is_chunked(position)) body(position);
-    }
+  KRAIT_DEVICE static bool is_all_chunked(const RunPiece& piece) {
+    return piece.run.is_chunked(piece.position) && piece.run.is_chunked(end_of(piece) - 1);
+  }
+  KRAIT_DEVICE float* record(const RingColumn& ring, int position) const {
+    return ring.first + op.cursor_of(position) * ring.stride;
   }
   KRAIT_DEVICE float* key_ring(const RunPiece& piece, int key_head) const {
     return reinterpret_cast<float*>(op.parts.key_ring(piece.run.slot, key_head));
@@ -185,19 +231,38 @@ struct PrepareTokens {
   }
 };
 
+bool is_usual(const ConvolutionShape& shape, const ConvolutionWeights& weights, Rows input) {
+  return shape.taps <= UsualConvolution::kTaps && shape.channels % 4 == 0 && is_aligned(input) &&
+         is_aligned(weights.taps) && is_aligned(weights.bias);
+}
+
+template <class Kind>
+void launch_short_convolution(Context& context, const ShortConvolutionOp& op) {
+  const auto pieces = plan_step(context, {}, false).convolved;
+  launch(context, ShortConvolution<Kind>{op, pieces},
+         channel_grid(op.shape.channels / Kind::kWidth, pieces.count));
+}
+
+template <class Kind>
+void launch_preparation(Context& context, const Recurrence& op) {
+  const PrepareTokens<Kind> kernel{op};
+  launch(context, kernel, channel_grid(kernel.threads(), op.plan.convolved.count));
+}
+
 }  // namespace
 
 void short_convolution(Context& context, const ShortConvolutionOp& op) {
-  const auto pieces = plan_step(context, {}, false).convolved;
-  const Grid grid = channel_grid(op.shape.channels, pieces.count);
-  if (op.shape.taps <= kUsualTaps) return launch(context, ShortConvolution<kUsualTaps>{op, pieces}, grid);
-  launch(context, ShortConvolution<kMaxConvolutionTaps>{op, pieces}, grid);
+  if (is_usual(op.shape, op.convolution, op.input) && is_aligned(op.output))
+    return launch_short_convolution<UsualConvolution>(context, op);
+  launch_short_convolution<AnyConvolution>(context, op);
 }
 
 void prepare_tokens(Context& context, const Recurrence& op) {
-  const Grid grid = channel_grid(op.columns.old_keys, op.plan.convolved.count);
-  if (op.shape.taps <= kUsualTaps) return launch(context, PrepareTokens<kUsualTaps>{op}, grid);
-  launch(context, PrepareTokens<kMaxConvolutionTaps>{op}, grid);
+  const RecurrenceShape& shape = op.shape;
+  if (is_usual(shape.convolution(), op.convolution, op.input) && shape.key_dim % 4 == 0 &&
+      shape.value_dim % 4 == 0)
+    return launch_preparation<UsualConvolution>(context, op);
+  launch_preparation<AnyConvolution>(context, op);
 }
 
 }  // namespace krait::cuda

@@ -5,16 +5,18 @@
 
 namespace krait::cuda {
 
-// `index` is a value head, or with a vector decay an element of the keys. NaN passes the limits.
-KRAIT_DEVICE float step_length(const Gates& gates, int row, int index) {
-  const float x = gates.steps.row(row)[index] + gates.dt_bias[index];
+// From a gate with its bias. NaN passes the limits.
+KRAIT_DEVICE float step_length(const Gates& gates, float x) {
   const float step = fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
   return step < gates.limits.least ? gates.limits.least : step > gates.limits.most ? gates.limits.most : step;
 }
 
-// What a token's delta is multiplied by.
-KRAIT_DEVICE float strength_of(const Recurrence& op, int row, int head) {
-  return op.delta_rule ? sigmoid(op.gates.betas.row(row)[head]) : step_length(op.gates, row, head);
+// With a relative error under 2^-14. log(1 + y) is 2 atanh(y / (2 + y)), whose series is short.
+KRAIT_DEVICE float fast_softplus(float x) {
+  const float y = fast_exp(-fabsf(x));
+  const float t = y * fast_inverse(2 + y);
+  const float square = t * t;
+  return fmaf(t, 2 + square * (2.F / 3 + square * (2.F / 5 + square * (2.F / 7))), fmaxf(x, 0));
 }
 
 // The factors that bring the delta rule's keys and queries to their lengths, from their squared lengths.

@@ -38,7 +38,7 @@ struct FinishOutputs {
     if (op.chunked != nullptr) {
       const RunPlan& own = op.plan.runs.data[rows[row].run];
       if (own.is_chunked(rows[row].position))
-        part.chunked = op.chunked_token(own, rows[row].position) + op.columns.values;
+        part.chunked = op.chunked_token(own, rows[row].position) + op.columns.outputs;
     }
     const bool works = index / parts == row && (part.chunked != nullptr || !skips_stepped);
     const int length = works ? norm.length : 0;
@@ -133,10 +133,6 @@ void launch_finish(Context& context, const Recurrence& op, bool skips_stepped) {
          sizeof(float) * Kernel::kThreads / kWarpSize);
 }
 
-bool is_aligned(const float* data, size_t stride = 0) {
-  return reinterpret_cast<uintptr_t>(data) % sizeof(Float4) == 0 && stride % 4 == 0;
-}
-
 }  // namespace
 
 void finish_outputs(Context& context, const Recurrence& op) {
@@ -144,8 +140,7 @@ void finish_outputs(Context& context, const Recurrence& op) {
   if (skips_stepped && op.plan.chunks.count == 0) return;
   const OutputNorm& norm = op.output_norm;
   const bool aligned = norm.length % 4 == 0 && op.shape.value_dim % 4 == 0 && is_aligned(norm.norm.weight) &&
-                       is_aligned(norm.z.data, norm.z.stride()) &&
-                       is_aligned(op.output.data, op.output.stride());
+                       is_aligned(norm.z) && is_aligned(op.output);
   aligned ? launch_finish<4>(context, op, skips_stepped) : launch_finish<1>(context, op, skips_stepped);
 }
 

@@ -1,16 +1,18 @@
 #include "backend/cuda/recurrence/plan.h"
 
 #include <algorithm>
-#include <iterator>
 #include <stdexcept>
+
+#include "ops/recurrence.h"
 
 namespace krait::cuda {
 namespace {
 
-// Fewer are stepped in less time than the chunks' launches take. It is also more than any verify step has.
+// Fewer are stepped in less time than the chunks' launches take.
 constexpr int kFewestChunkedTokens = 24;
 
-RunPlan plan_run(const Run& run, int ring_length, bool uses_chunks) {
+RunPlan plan_run(const Run& run, const StateFormat& format, bool uses_chunks) {
+  const int ring_length = format.ring_length;
   if (run.starts_empty != 0 && run.first_position != 0)
     throw std::logic_error("a recurrent state starts empty after position 0");
   RunPlan plan{run};
@@ -18,6 +20,10 @@ RunPlan plan_run(const Run& run, int ring_length, bool uses_chunks) {
   plan.chunks_end = run.final_end / ring_length * ring_length;
   if (!uses_chunks || plan.chunked_count() < kFewestChunkedTokens)
     plan.chunks_begin = plan.chunks_end = run.first_position;
+  const int records = RecurrenceShape{.format = format}.ring_records();
+  const int least_folded = std::max(run.first_position - format.rollback, 0) / ring_length * ring_length;
+  plan.first_recorded = std::max(plan.chunks_end, run.end() - records);
+  plan.first_saving = std::max(plan.first_recorded, least_folded + records);
   return plan;
 }
 
@@ -29,7 +35,7 @@ StepPlan plan_step(Context& context, const StateFormat& format, bool uses_chunks
   runs.reserve(context.runs.size());
   int chunk_count = 0;
   for (const Run& source : context.runs) {
-    RunPlan& run = runs.emplace_back(plan_run(source, format.ring_length, uses_chunks));
+    RunPlan& run = runs.emplace_back(plan_run(source, format, uses_chunks));
     run.index = static_cast<int>(runs.size()) - 1;
     run.first_stepped = plan.stepped_count;
     run.first_chunk = chunk_count;
@@ -39,8 +45,15 @@ StepPlan plan_step(Context& context, const StateFormat& format, bool uses_chunks
     plan.steps_after_chunks |= run.chunks_end < run.end();
   }
 
-  const int key = uses_chunks ? format.ring_length : 0;
+  const int key = (format.rollback * (kMaxRingLength + 1) + format.ring_length) * 2 + (uses_chunks ? 1 : 0);
   plan.runs = context.step_table<RunPlan>("recurrent runs", key, [&] { return runs; });
+  plan.stepped_runs = context.step_table<RunPlan>("stepped runs", key, [&] {
+    std::vector<RunPlan> sorted = runs;
+    std::ranges::stable_sort(sorted, std::greater(), [&](const RunPlan& run) {
+      return run.end() / format.ring_length - run.chunks_end / format.ring_length;  // its folds
+    });
+    return sorted;
+  });
   plan.convolved = context.step_table<RunPiece>("convolved pieces", key, [&] {
     std::vector<RunPiece> pieces;
     for (const RunPlan& run : runs) {

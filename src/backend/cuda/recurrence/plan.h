@@ -19,6 +19,8 @@ struct RunPlan : Run {
   int chunks_end = 0;
   int first_stepped = 0;  // among the step's stepped tokens
   int first_chunk = 0;
+  int first_recorded = 0;  // the position from which tokens go into the ring
+  int first_saving = 0;    // and from which they may replace a record that this step folds
 
   constexpr int chunked_count() const { return chunks_end - chunks_begin; }
   constexpr bool is_chunked(int position) const { return position >= chunks_begin && position < chunks_end; }
@@ -43,7 +45,8 @@ struct RunPiece {
 
 struct StepPlan {
   Context::Table<RunPlan> runs;
-  Context::Table<RunPiece> convolved;  // each kConvolvedTokens of every run
+  Context::Table<RunPlan> stepped_runs;  // those that take longest come first
+  Context::Table<RunPiece> convolved;    // each kConvolvedTokens of every run
   Context::Table<RunPiece> chunks;
   Context::Table<RunPlan> chunked_runs;
   int stepped_count = 0;

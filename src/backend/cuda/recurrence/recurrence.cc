@@ -18,6 +18,9 @@ PreparedColumns prepared_columns(const RecurrenceShape& shape) {
   columns.old_keys = columns.strengths + heads;
   columns.old_alphas = columns.old_keys + keys;
   columns.width = columns.old_alphas + alphas;
+  columns.carried_keys = columns.alphas;
+  columns.outputs = columns.carried_keys + (shape.vector_decay ? keys : 0);
+  columns.chunked_width = columns.outputs + shape.value_heads * shape.value_stride();
   return columns;
 }
 
@@ -31,7 +34,7 @@ Recurrence with_memory(Context& context, Recurrence op, Strided slots) {
       context.scratch<float>("stepped tokens", static_cast<size_t>(op.plan.stepped_count) * op.columns.width);
   op.folded = context.scratch<int>("folded", op.plan.runs.count);
   if (const size_t tokens = size_t{kChunkTokens} * op.plan.chunks.count; tokens > 0)
-    op.chunked = context.scratch<Bf16>("chunked tokens", tokens * op.columns.alphas);
+    op.chunked = context.scratch<Bf16>("chunked tokens", tokens * op.columns.chunked_width);
   return op;
 }
 

@@ -48,6 +48,11 @@ struct PreparedColumns {
   int old_keys = 0;
   int old_alphas = 0;
   int width = 0;
+
+  // A chunked token goes on with these after its values.
+  int carried_keys = 0;  // with vector alphas, the keys as they reach the chunk's end
+  int outputs = 0;
+  int chunked_width = 0;
 };
 
 struct Gates {
@@ -66,6 +71,11 @@ struct OutputNorm {
   bool sigmoid_gate = false;
   Rows z;
 };
+
+// A GPU has no instruction that divides, and the usual divisors here are powers of two.
+constexpr int remainder_of(int value, int divisor) {
+  return (divisor & (divisor - 1)) == 0 ? value & (divisor - 1) : value % divisor;
+}
 
 // The arguments that all stages take.
 struct Recurrence {
@@ -87,16 +97,21 @@ struct Recurrence {
   PreparedColumns columns;
   StepPlan plan{};
   float* stepped = nullptr;  // [stepped tokens][columns.width]
-  Bf16* chunked = nullptr;   // [chunks][kChunkTokens][columns.alphas]; outputs replace the values
+  Bf16* chunked = nullptr;   // [chunks][kChunkTokens][columns.chunked_width]
   int* folded = nullptr;     // [runs], the tokens in each state before this step
 
+  constexpr int cursor_of(int position) const { return remainder_of(position, ring_records); }
   constexpr float* stepped_token(const RunPlan& run, int position) const {
     return stepped + static_cast<size_t>(run.stepped_row(position)) * columns.width;
   }
   constexpr Bf16* chunked_token(const RunPlan& run, int position) const {
-    return chunked + static_cast<size_t>(run.chunked_row(position)) * columns.alphas;
+    return chunked + static_cast<size_t>(run.chunked_row(position)) * columns.chunked_width;
   }
 };
+
+// For loads of four floats.
+inline bool is_aligned(const float* data) { return reinterpret_cast<uintptr_t>(data) % sizeof(Float4) == 0; }
+inline bool is_aligned(Rows rows) { return is_aligned(rows.data) && rows.stride() % 4 == 0; }
 
 inline constexpr float kKeyLengthEpsilon = 1e-6F;
 

@@ -38,7 +38,7 @@ class StepBlock {
   KRAIT_DEVICE void run() {
     const int length = op_.shape.format.ring_length;
     const bool resumes = from_ == run_.first_position;
-    RingBlock block = block_at(from_ - from_ % length);
+    RingBlock block = block_at(from_ - remainder_of(from_, length));
     if (!arguments_.loads_early) await_turn();
     if (has_strip_) strip_.start_loading(resumes && run_.starts_empty != 0);
     if (grid_size().z <= kMostPrefetchingRuns) prefetch_records(block);
@@ -71,8 +71,9 @@ class StepBlock {
 
   KRAIT_DEVICE RingBlock block_at(int start) const {
     const int length = op_.shape.format.ring_length;
-    return {start, op_.ring_records == length ? 0 : start % op_.ring_records,
-            std::min(std::max(from_ - start, 0), length), std::min(to_ - start, length)};
+    return {start, op_.cursor_of(start), std::min(std::max(from_ - start, 0), length),
+            std::min(to_ - start, length),
+            arguments_.phase == StepPhase::kAfterChunks && start + op_.ring_records >= run_.end()};
   }
 
   KRAIT_DEVICE float* deltas() const { return own_ + memory_.deltas; }
@@ -119,7 +120,7 @@ class StepBlock {
       float alpha = 1;
       float strength = 0;
       if (!op_.shape.vector_decay) {
-        alpha = *find_record(op_, run_, position, kept_alphas(block.cursor + record),
+        alpha = *find_record(op_, run_, block, record, kept_alphas(block.cursor + record),
                              columns.alphas + home_.head, columns.old_alphas + home_.head);
       }
       if (record >= block.old) strength = op_.stepped_token(run_, position)[columns.strengths + home_.head];
@@ -249,13 +250,13 @@ class StepBlock {
 template <class T>
 struct StepStates {
   static constexpr int kThreads = kStepThreads;
-  static constexpr int kBlocksPerMultiprocessor = sizeof(T) == 2 ? 5 : 4;
+  static constexpr int kBlocksPerMultiprocessor = 4;
   static constexpr bool kAwaitsTurn = true;
   StepArguments arguments;
 
   KRAIT_DEVICE void run() const {
     const Recurrence& op = arguments.op;
-    const RunPlan own = op.plan.runs.data[block_index().z];
+    const RunPlan own = op.plan.stepped_runs.data[block_index().z];
     const bool works = arguments.phase == StepPhase::kBeforeChunks
                            ? own.steps_before_chunks(op.shape.format.rollback)
                            : own.chunks_end < own.end();

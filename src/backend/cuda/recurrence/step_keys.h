@@ -13,11 +13,14 @@ struct RingBlock {
   int cursor;  // start % ring_records
   int old;
   int filled;
+  bool is_in_ring;  // whether the slot has all its keys and alphas
 };
 
 // Where prepare_tokens left a column of a record that the ring holds, or held before this step.
-KRAIT_DEVICE const float* find_record(const Recurrence& op, const RunPlan& run, int position,
-                                      const float* in_ring, int column, int old_column) {
+KRAIT_DEVICE const float* find_record(const Recurrence& op, const RunPlan& run, const RingBlock& block,
+                                      int record, const float* in_ring, int column, int old_column) {
+  if (block.is_in_ring) return in_ring;
+  const int position = block.start + record;
   if (position >= run.first_position) return op.stepped_token(run, position) + column;
   if (position + op.ring_records >= run.end()) return in_ring;
   const int replacing = run.end() - 1 - (run.end() - 1 - position) % op.ring_records;
@@ -49,17 +52,25 @@ class StepKeys {
   }
 
   KRAIT_DEVICE void start_loading_records(const RingBlock& block) const {
+    if (block.is_in_ring) {
+      const float* kept = ring(block.cursor);
+#pragma unroll 1
+      for (int i = 4 * thread_index(); i < block.filled * stride_; i += 4 * kStepThreads) {
+        copy_async(keys() + i, kept + i);
+        if (op_.shape.vector_decay) copy_async(alphas() + i, kept + op_.ring_records * stride_ + i);
+      }
+      return;
+    }
     const PreparedColumns& columns = op_.columns;
     const int first = key_head_ * stride_;
 #pragma unroll 1
     for (int record = warp_index(); record < block.filled; record += kStepWarps) {
-      const int position = block.start + record;
       const float* kept = ring(block.cursor + record);
-      copy_row(find_record(op_, run_, position, kept, columns.keys + first, columns.old_keys + first),
+      copy_row(find_record(op_, run_, block, record, kept, columns.keys + first, columns.old_keys + first),
                keys() + record * stride_);
       if (!op_.shape.vector_decay) continue;
-      copy_row(find_record(op_, run_, position, kept + op_.ring_records * stride_, columns.alphas + first,
-                           columns.old_alphas + first),
+      copy_row(find_record(op_, run_, block, record, kept + op_.ring_records * stride_,
+                           columns.alphas + first, columns.old_alphas + first),
                alphas() + record * stride_);
     }
   }

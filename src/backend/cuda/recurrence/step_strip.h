@@ -27,13 +27,19 @@ class StepStrip {
 
   KRAIT_DEVICE void start_loading(bool empty) {
     const int count = home_.shape.key_dim * Piece::kPerKey - lane_index();
-    for (int first = 0; first < key_stride() * Piece::kPerKey; first += kTileKeys * kWarpSize) {
+    const int whole = empty ? 0 : home_.shape.key_dim / kPanelWidth * kTileKeys * kWarpSize;
+#pragma unroll 1
+    for (int first = 0; first < whole; first += kTileKeys * kWarpSize) {
 #pragma unroll
-      for (int i = first; i < first + kTileKeys * kWarpSize; i += kWarpSize)
-        copy_async(pieces_ + i, stored() + (i < count ? i : -lane_index()), !empty && i < count);
+      for (int i = 0; i < kTileKeys * kWarpSize; i += kWarpSize)
+        copy_async(pieces_ + first + i, stored() + first + i);
     }
-    if (Piece::kNarrow && !empty) scale_ = *home_.scale;
+#pragma unroll 1
+    for (int i = whole; i < key_stride() * Piece::kPerKey; i += kWarpSize)
+      copy_async(pieces_ + i, stored() + (i < count ? i : -lane_index()), !empty && i < count);
+    if (Piece::kNarrow && !empty) scale_ = load_fresh(home_.scale);
     if (!empty) return;
+#pragma unroll 1
     for (int i = 0; i < count; i += kWarpSize) stored()[i] = {};
     if (lane_index() == 0) *home_.scale = 1;
   }
@@ -169,7 +175,7 @@ class StepStrip {
     return largest;
   }
 
-  const SlotStrip& home_;
+  SlotStrip home_;
   Words4* pieces_;
   float scale_ = 1;
 };
