@@ -1,5 +1,7 @@
 #include "layers/moe.h"
 
+#include <array>
+
 namespace krait {
 namespace {
 
@@ -56,11 +58,21 @@ Moe::Moe(Inventory& inventory, const MoeConfig& config)
 
 // The input may be the residual stream itself, so everything reads it before anything adds to it.
 void Moe::forward(Device& device, Rows input, const Norm& norm) const {
-  const Rows logits = router_.apply(device, input, norm);
-  const Rows shared_hidden = shared_ ? shared_->up().apply(device, input, norm) : Rows{};
-  const Rows expert_input = latent_in_ ? latent_in_->apply(device, input, norm) : input;
+  std::array<LinearOp, 3> firsts;
+  size_t count = 0;
+  const auto add = [&](const Projection& projection) {
+    return (firsts[count++] = projection.operation(input, norm)).output;
+  };
+  const Rows logits = add(router_);
+  const Rows shared_hidden = shared_ ? add(shared_->up()) : Rows{};
+  const Rows expert_input = latent_in_ ? add(*latent_in_) : input;
+  device.linears(std::span(firsts).first(count));
 
   const int experts = static_cast<int>(up_.size());
+  LinearOp shared_down = shared_ ? shared_->down().operation(shared_hidden, {}) : LinearOp{};
+  if (logits.width > experts) shared_down.input_gates = logits.columns(experts, 1);
+  shared_down.accumulate = true;
+
   const int choices = input.count * routing_.chosen;
   device.experts({.routing = routing_,
                   .logits = logits.columns(0, experts),
@@ -72,14 +84,9 @@ void Moe::forward(Device& device, Rows input, const Norm& norm) const {
                   .hidden = hidden_->rows(choices, up_[0]->shape.outputs),
                   .results = results_->rows(choices, expert_input.width),
                   .output = latent_in_ ? expert_input : residual_->rows(input.count, input.width),
-                  .accumulate = !latent_in_});
+                  .accumulate = !latent_in_,
+                  .shared = shared_ ? &shared_down : nullptr});
   if (latent_out_) latent_out_->accumulate(device, expert_input);
-
-  if (!shared_) return;
-  LinearOp down = shared_->down().operation(shared_hidden, {});
-  if (logits.width > experts) down.input_gates = logits.columns(experts, 1);
-  down.accumulate = true;
-  device.linear(down);
 }
 
 }  // namespace krait

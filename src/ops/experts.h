@@ -36,6 +36,9 @@ struct ExpertsOp {
   Rows results;  // scratch, [rows * chosen][down's outputs]
   Rows output;   // may be the input
   bool accumulate = false;
+  // The last product of an expert that all rows use, or null. It accumulates, and reads nothing that the rest
+  // writes. It runs once the input has been read.
+  const LinearOp* shared = nullptr;
 };
 
 }  // namespace krait

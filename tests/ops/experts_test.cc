@@ -34,6 +34,10 @@ TEST_P(Experts, MatchTheReferenceAndIgnoreTheBatch) {
       std::ranges::transform(matrices, std::back_inserter(all), [](const Matrix& matrix) { return &matrix; });
       const Rows residual = make_rows(device, kRows, kWidth, input);
       for (int first = 0; first < kRows; first += rows_at_once) {
+        const LinearOp shared{.input = make_rows(device, kRows, kInner, input).slice(first, rows_at_once),
+                              .weights = matrices.back(),
+                              .output = residual.slice(first, rows_at_once),
+                              .accumulate = true};
         device.experts({.routing = routing,
                         .logits = make_rows(device, kRows, kExperts, logits).slice(first, rows_at_once),
                         .choice_bias = routing.sigmoid ? device.upload(bias) : nullptr,
@@ -44,7 +48,8 @@ TEST_P(Experts, MatchTheReferenceAndIgnoreTheBatch) {
                         .hidden = make_rows(device, rows_at_once * routing.chosen, kInner),
                         .results = make_rows(device, rows_at_once * routing.chosen, kWidth),
                         .output = residual.slice(first, rows_at_once),
-                        .accumulate = true});
+                        .accumulate = true,
+                        .shared = gated ? &shared : nullptr});
       }
       return values_of(device, residual);
     };

@@ -84,7 +84,10 @@ class CpuDevice final : public Device {
     cpu::embed(context_, table, scale, output);
   }
   void linears(std::span<const LinearOp> ops) override { cpu::linears(context_, ops); }
-  void experts(const ExpertsOp& op) override { cpu::experts(context_, op); }
+  void experts(const ExpertsOp& op) override {
+    cpu::experts(context_, op);
+    if (op.shared != nullptr) linear(*op.shared);
+  }
   void attention(const AttentionOp& op) override { cpu::attention(context_, op); }
   void latent_attention(const LatentAttentionOp& op) override { cpu::latent_attention(context_, op); }
   void gated_delta(const GatedDeltaOp& op) override { cpu::gated_delta(context_, op); }

@@ -30,4 +30,6 @@ set_target_properties(krait_cuda PROPERTIES
 target_compile_options(krait_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--threads=0>")
 set_target_properties(krait_cuda PROPERTIES
   CUDA_COMPILER_LAUNCHER "${PROJECT_SOURCE_DIR}/cmake/nvcc-with-report;${CMAKE_CUDA_COMPILER_LAUNCHER}")
-target_link_libraries(krait_cuda PUBLIC krait_ops PRIVATE CUDA::cudart_static)
+target_link_libraries(krait_cuda PUBLIC krait_ops PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+set_source_files_properties(runtime/blas.cu PROPERTIES
+  COMPILE_DEFINITIONS KRAIT_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")

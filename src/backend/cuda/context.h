@@ -97,8 +97,6 @@ class Context {
   Queue queue;
   StepTables step;
   std::vector<Run> runs;  // the host's copy of step.runs
-  // Tables in device memory that an operation made once, by the address of the weights that they describe.
-  std::unordered_map<const void*, const void*> weight_tables;
   // Of a list of experts or heads, by the address of its first weights and its length.
   std::map<std::pair<const std::byte*, size_t>, std::vector<MatrixKind>> matrix_kinds;
 

@@ -103,6 +103,7 @@ class ReferenceDevice final : public Device {
 
   void experts(const ExpertsOp& op) override {
     for (int row = 0; row < op.input.count; ++row) reference::mix_experts(op, row);
+    if (op.shared != nullptr) linear(*op.shared);
   }
 
   void attention(const AttentionOp& op) override { attend(op); }

@@ -16,8 +16,4 @@ inline uint32_t warp_largest(uint32_t value) {
   return value;
 }
 
-inline void add_to(float* target, const Float4& values) {
-  for (int i = 0; i < 4; ++i) (*reinterpret_cast<Float4*>(target))[i] += values[i];
-}
-
 }  // namespace krait::cuda

@@ -81,7 +81,7 @@ std::vector<Product> grouped_products(Context& context, LinearOp op,
 
 bool can_round(const Context& context, const Product& product) {
   if (context.exact || streamed_rows(context, product) == 0) return false;
-  // The second matrix of a refined one is added by a product of its own.
+  // refine() adds to finished outputs.
   const ProductOutput& output = product.output;
   return product.layout.second_at == 0 || !(output.gated || output.squared_relu || output.gated_by_output ||
                                             product.grouping.matrices != nullptr);

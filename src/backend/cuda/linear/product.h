@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+#include <optional>
 #include <span>
 
 #include "backend/cuda/context.h"
@@ -27,6 +29,12 @@ struct ProductOutput {
   bool squared_relu = false;
   bool accumulate = false;
   bool gated_by_output = false;
+
+  // Whether the sums are the outputs as they are, in rows that are aligned to 16 bytes.
+  constexpr bool is_plain() const {
+    return !gated && !squared_relu && !gated_by_output && bias == nullptr && scales == nullptr &&
+           std::bit_cast<uintptr_t>(rows.data) % 16 == 0 && rows.stride() % 4 == 0;
+  }
 };
 
 // Rows that chose the same expert.
@@ -84,5 +92,11 @@ void exact_product(Context& context, const Product& product);
 // The rows that one block can take, or 0 if not even one fits.
 int streamed_rows(const Context& context, const Product& product);
 void streamed_products(Context& context, std::span<const Product> products);
+
+// Completes a product with a refined matrix that tensor cores did.
+void refine(Context& context, Product product);
+
+// The product of `op`, if linears() would give all of that to streamed_products().
+std::optional<Product> as_streamed(Context& context, const LinearOp& op);
 
 }  // namespace krait::cuda

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "backend/cuda/hardware/reductions.h"
 #include "backend/cuda/linear/exact_weights.h"
 #include "backend/cuda/linear/product.h"
 
@@ -86,20 +85,31 @@ KRAIT_DEVICE float row_factor(const ProductInput& input, int row, float squares)
   return gate * inverse_sqrt(squares / static_cast<float>(input.rows.width) + input.norm.epsilon);
 }
 
-// Rounds to bfloat16, and leaves the error in `values`.
+// Rounds to a 16-bit type, and leaves the error in `values`.
+template <class T>
 KRAIT_DEVICE Words4 take_rounded(Eight& values) {
   Words4 pairs;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    pairs[i] = pack_pair<Bf16>(values[2 * i], values[2 * i + 1]);
-    const Float2 rounded = unpack_pair<Bf16>(pairs[i]);
+    pairs[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+    const Float2 rounded = unpack_pair<T>(pairs[i]);
     values[2 * i] -= rounded[0];
     values[2 * i + 1] -= rounded[1];
   }
   return pairs;
 }
 
-// Takes the sums of four weight rows from `first` on, a multiple of 4, to `row` of the output.
+KRAIT_DEVICE Float4 plus(const Float4& a, const Float4& b) {
+  return {a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]};
+}
+
+KRAIT_DEVICE Float4 gated_pairs(const Float4& sums) {
+  return {silu(sums[0]) * sums[1], silu(sums[2]) * sums[3]};
+}
+
+// Takes the sums of four weight rows from `first` on, a multiple of 4, to `row` of the output. `kHurried`
+// accumulates without waiting for the old values, which is quicker for a few outputs and slower for many.
+template <bool kHurried = false>
 KRAIT_DEVICE void finish_outputs(const ProductOutput& output, float* row, int first, Float4 sums) {
   const int width = output.rows.width;
   const int column = output.gated ? first / 2 : first;
@@ -115,7 +125,7 @@ KRAIT_DEVICE void finish_outputs(const ProductOutput& output, float* row, int fi
       if (output.scales != nullptr) sums[i] *= output.scales[index];
     }
   }
-  if (output.gated) sums = {silu(sums[0]) * sums[1], silu(sums[2]) * sums[3]};
+  if (output.gated) sums = gated_pairs(sums);
   float* to = row + column;
   if (output.gated_by_output || output.squared_relu) {
 #pragma unroll
@@ -124,10 +134,16 @@ KRAIT_DEVICE void finish_outputs(const ProductOutput& output, float* row, int fi
       if (output.squared_relu) sums[i] *= fmaxf(sums[i], 0);
     }
   }
-  if (count == 4 && is_aligned(to)) return output.accumulate ? add_to(to, sums) : store_as(sums, to);
+  if (count == 4 && is_aligned(to) && !(kHurried && output.accumulate))
+    return store_as(output.accumulate ? plus(load_as<Float4>(to), sums) : sums, to);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    if (i < count) to[i] = output.accumulate ? to[i] + sums[i] : sums[i];
+    if (i >= count) continue;
+    if (kHurried && output.accumulate) {
+      atomic_add(to + i, sums[i]);  // the only one for this output, so it is repeatable
+    } else {
+      to[i] = output.accumulate ? to[i] + sums[i] : sums[i];
+    }
   }
 }
 

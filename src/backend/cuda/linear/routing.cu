@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backend/cuda/hardware/reductions.h"
 #include "backend/cuda/linear/product_parts.h"
 #include "backend/cuda/linear/routing.h"
 

@@ -27,6 +27,7 @@ struct Stream {
   int splits;     // warps for each tile
   int batches;    // of a warp in a round
   int rounds;
+  int prefetched_rounds;
   int segments;
   int column_bytes;
 
@@ -59,7 +60,10 @@ class StreamBlock {
     int row = row_in(slice_);
 #pragma unroll
     for (int i = 0; i < kSteps; ++i) load(row, first_input + i * kStepInputs, codes[i]);
-    if (awaits) await_turn();
+    if (awaits) {
+      prefetch_rounds();
+      await_turn();
+    }
     stage_inputs<kCode>();
     sync_block();
 
@@ -99,6 +103,21 @@ class StreamBlock {
   KRAIT_DEVICE int row_in(int round) const {
     const int first = (first_tile(round) + warp_index() / stream_.splits) * kTileRows;
     return first < product_.weight_rows() ? packed_row(product_.output, first) + lane_index() / 4 * 2 : -1;
+  }
+
+  // Memory is often idle while the kernel before this one ends, and the cache can hold far more than
+  // registers.
+  KRAIT_DEVICE void prefetch_rounds() const {
+    constexpr int kFetchBytes = 64;
+    const int round_rows = first_tile(1) * kTileRows;
+    for (int i = 0, round = slice_; i < stream_.prefetched_rounds && round < stream_.rounds;
+         ++i, round += stream_.slices) {
+      const int first = round * round_rows;
+      const std::byte* from = share_.weights + static_cast<size_t>(first) * layout_.row_bytes;
+      const int bytes = std::min(round_rows, layout_.rows - first) * layout_.row_bytes;
+      for (int at = kFetchBytes * thread_index(); at < bytes; at += kFetchBytes * kStreamThreads)
+        prefetch(from + at);
+    }
   }
 
   template <Code kCode>
@@ -156,8 +175,8 @@ class StreamBlock {
     }
     std::byte* to = shared_memory<std::byte>() + stream_.inputs_at() +
                     row * input.planes * stream_.column_bytes + place * sizeof(Words4);
-    store_as(take_rounded(values), to);
-    if (input.planes == 2) store_as(take_rounded(values), to + stream_.column_bytes);
+    store_as(take_rounded<Bf16>(values), to);
+    if (input.planes == 2) store_as(take_rounded<Bf16>(values), to + stream_.column_bytes);
   }
 
   KRAIT_DEVICE float* squares_of(int row) const {
@@ -206,15 +225,14 @@ class StreamBlock {
       const float factor = row_factor(product_.input, row, squares);
       Float4 total{};
       for (int i = 0; i < stream_.splits * planes; ++i) {
-        const auto part = load_as<Float4>(&partials[quad / 4 * stream_.splits + (i >> (planes - 1))]
-                                                   [own * planes + (i & (planes - 1))][quad % 4 * 4]);
-#pragma unroll
-        for (int j = 0; j < 4; ++j) total[j] += part[j];
+        const int warp = quad / 4 * stream_.splits + (i >> (planes - 1));
+        total =
+            plus(total, load_as<Float4>(&partials[warp][own * planes + (i & (planes - 1))][quad % 4 * 4]));
       }
 #pragma unroll
       for (int j = 0; j < 4; ++j) total[j] *= factor;
-      finish_outputs(product_.output, product_.output.rows.row(row) + share_.output_column,
-                     first_tile(round) * kTileRows + 4 * quad, total);
+      finish_outputs<true>(product_.output, product_.output.rows.row(row) + share_.output_column,
+                           first_tile(round) * kTileRows + 4 * quad, total);
     }
   }
 
@@ -277,7 +295,7 @@ Stream plan_stream(const Product& product, int rows) {
 // Rounds of a block. One wave of blocks is best, as each stages its inputs once. But where the device chooses
 // the groups, the host cannot balance them, and many short blocks do that by themselves.
 int rounds_per_block(const Context& context, std::span<const Stream> streams, int shared_bytes) {
-  constexpr size_t kGroupedBlockBytes = 256 << 10;
+  constexpr size_t kGroupedBlockBytes = 128 << 10;
   const int resident =
       context.gpu.multiprocessors * (2 * (shared_bytes + 1024) <= context.gpu.shared_bytes ? 2 : 1);
   const auto blocks_with = [&](int rounds) {
@@ -292,6 +310,15 @@ int rounds_per_block(const Context& context, std::span<const Stream> streams, in
   int rounds = std::min(ceil_div(blocks_with(1), resident), most);
   while (rounds < most && blocks_with(rounds) > resident) ++rounds;
   return rounds;
+}
+
+// Together they fill well under half of an A100's or H100's cache.
+int prefetched_rounds(const Context& context, const Stream& stream, int blocks) {
+  constexpr int kBytesPerMultiprocessor = 128 << 10;
+  const int multiprocessors = context.gpu.multiprocessors;
+  if (stream.product.output.panels != nullptr || blocks > 3 * multiprocessors) return 0;
+  const int round_bytes = kStreamWarps / stream.splits * kTileRows * stream.product.layout.row_bytes;
+  return kBytesPerMultiprocessor / (blocks > multiprocessors ? 2 : 1) / round_bytes;
 }
 
 }  // namespace
@@ -323,6 +350,7 @@ void streamed_products(Context& context, std::span<const Product> products) {
       stream.slices = ceil_div(stream.rounds, rounds);
       stream.end_block = blocks += stream.slices * stream.product.shares(stream.rows);
     }
+    for (Stream& stream : streams) stream.prefetched_rounds = prefetched_rounds(context, stream, blocks);
     launch(context, kernel, {blocks}, shared_bytes);
   }
 }
