@@ -5,6 +5,9 @@
 namespace krait {
 namespace {
 
+// The GPU starts on a step's first layers while the host lists the rest, which takes about as long.
+constexpr int kProductsBeforeFlush = 16;
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const CudaOptions& options) : context_(options) {}
@@ -31,7 +34,10 @@ class CudaDevice final : public Device {
   }
   void int8_slot(const Int8SlotOp& op) override { cuda::int8_slot(context_, op); }
 
-  void begin_step(const Step& step) override { context_.begin_step(step); }
+  void begin_step(const Step& step) override {
+    context_.begin_step(step);
+    products_in_step_ = 0;
+  }
 
   void embed(const Matrix& table, float scale, Rows output) override {
     cuda::embed(context_, table, scale, output);
@@ -44,7 +50,10 @@ class CudaDevice final : public Device {
   }
   void remember(Rows input, const DelayLine& line) override { cuda::remember(context_, input, line); }
   void rotary(const RotaryOp& op) override { cuda::rotary(context_, op); }
-  void linears(std::span<const LinearOp> ops) override { cuda::linears(context_, ops); }
+  void linears(std::span<const LinearOp> ops) override {
+    cuda::linears(context_, ops);
+    if (++products_in_step_ == kProductsBeforeFlush) context_.queue.flush();
+  }
   void experts(const ExpertsOp& op) override { cuda::experts(context_, op); }
   void attention(const AttentionOp& op) override { cuda::attention(context_, op); }
   void latent_attention(const LatentAttentionOp& op) override { cuda::latent_attention(context_, op); }
@@ -70,6 +79,7 @@ class CudaDevice final : public Device {
 
  private:
   cuda::Context context_;
+  int products_in_step_ = 0;
 };
 
 }  // namespace
