@@ -120,7 +120,7 @@ class XLibrary final : public GrammarLibrary {
   std::shared_ptr<const Grammar> compile(const std::string& source) override {
     std::call_once(is_prepared_, &XLibrary::prepare, this);
     first_warning.clear();
-    const auto parsed = xgrammar::Grammar::FromStructuralTag(source, *vocabulary_);
+    const auto parsed = xgrammar::Grammar::FromStructuralTag(source, vocabulary_);
     if (const auto* fault = std::get_if<xgrammar::StructuralTagError>(&parsed))
       throw Error("{}", std::visit([](const std::exception& error) { return error.what(); }, *fault));
     if (!first_warning.empty()) throw Error("a part of it would not be enforced: {}", first_warning);
