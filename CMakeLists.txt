@@ -1,5 +1,8 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(krait VERSION 0.1.0 LANGUAGES CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "Krait needs GCC 16 or later, and this is ${CMAKE_CXX_COMPILER_VERSION}. ./krait installs its own.")
+endif()
 
 option(KRAIT_TESTS "Build the tests" OFF)
 option(CMAKE_UNITY_BUILD "Compile the files of a folder as one" ON)
@@ -9,7 +12,7 @@ set(KRAIT_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,unde
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)

@@ -102,11 +102,17 @@ configure_build() {
     echo "krait: could not fetch XGrammar, so structured output is refused; the next launch tries again"
     xgrammar=
   fi
-  stamp="$root $(<"$prefix/.stamp") ${xgrammar:+$xgrammar_sha256}"
+  # Finding nvcc here, and not in CMake, lets a toolkit that is installed later be noticed.
+  local nvcc cuda=(-DKRAIT_CUDA=OFF)
+  if nvcc=$(PATH=${CUDA_HOME:+$CUDA_HOME/bin:}$PATH:/usr/local/cuda/bin type -P nvcc); then
+    install_environment nvcc environment-nvcc.yml
+    cuda=(-DCMAKE_CUDA_COMPILER="$nvcc" -DCMAKE_CUDA_HOST_COMPILER="${prefix%/*}/nvcc/bin/g++")
+  fi
+  stamp="$root $(<"$prefix/.stamp") ${xgrammar:+$xgrammar_sha256} $nvcc"
   if ! has_stamp "$build_folder/.stamp" "$stamp"; then
     # Installed headers keep their old dates, so objects made with other ones would pass as fresh.
     find "$build_folder" -name '*.o' -delete 2>/dev/null || true
-    set -- --fresh -G Ninja -DCMAKE_CXX_COMPILER="$prefix/bin/g++" -DKRAIT_TESTS=ON "$@"
+    set -- --fresh -G Ninja -DCMAKE_CXX_COMPILER="$prefix/bin/g++" -DKRAIT_TESTS=ON "${cuda[@]}" "$@"
   fi
   (($# > 0)) || return 0
   cmake -S "$root" -B "$build_folder" -DCMAKE_PREFIX_PATH="$prefix" -DKRAIT_XGRAMMAR_DIR="$xgrammar" \

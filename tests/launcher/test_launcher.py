@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 
-PROJECT = """cmake_minimum_required(VERSION 3.25)
+PROJECT = """cmake_minimum_required(VERSION 4.4)
 set(CMAKE_CXX_COMPILER_FORCED ON)
 project(stand_in CXX)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY bin)
@@ -47,12 +47,12 @@ class Clone:
         self.home = home
         self.root = home / "my clone"
         shutil.copytree(ROOT / "scripts", self.root / "scripts")
-        for name in ("krait", "environment.yml"):
+        for name in ("krait", "environment.yml", "environment-nvcc.yml"):
             shutil.copy(ROOT / name, self.root)
         (self.root / "CMakeLists.txt").write_text(PROJECT)
         (self.root / "main.cc").write_text(PROGRAM)
         (home / "link").symlink_to("my clone/krait")
-        for name, script in {"micromamba": CLIENT, "python3": PYTHON}.items():
+        for name, script in {"micromamba": CLIENT, "python3": PYTHON, "nvcc": ""}.items():
             (home / name).write_text(script)
             (home / name).chmod(0o755)
         cache = (ROOT / "build/CMakeCache.txt").read_text()
@@ -65,8 +65,9 @@ class Clone:
         process.output, process.chatter = process.communicate("x", timeout=120)
         return process
 
-    def installs(self):
-        return (self.home / "installs").read_text().splitlines()
+    def installs(self, environment="build"):
+        lines = (self.home / "installs").read_text().splitlines()
+        return [line for line in lines if f"/{environment} " in line]
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_launches_at_the_same_time_set_up_once_and_become_the_program(clone):
     for process in processes:
         assert process.returncode == 7, process.chatter
         assert process.output.splitlines() == [str(process.pid), str(clone.home), "x", *arguments]
-    assert len(clone.installs()) == 1
+    assert len(clone.installs()) == len(clone.installs("nvcc")) == 1
     assert clone.launch().chatter == ""
 
 

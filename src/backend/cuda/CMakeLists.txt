@@ -1,13 +1,18 @@
 # Without a usable nvcc, krait_cuda only says so.
 option(KRAIT_CUDA "Build the CUDA back end if nvcc is found" ON)
 find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+find_program(CMAKE_CUDA_HOST_COMPILER NAMES $ENV{CUDAHOSTCXX} g++-13 g++-12 g++-14 g++-15)
+if(KRAIT_CUDA AND CMAKE_CUDA_COMPILER AND NOT CMAKE_CUDA_HOST_COMPILER)
+  message(FATAL_ERROR "nvcc needs an older GCC beside it: install g++-13, name another in CUDAHOSTCXX, "
+                      "or leave CUDA out with -DKRAIT_CUDA=OFF")
+endif()
 if(NOT KRAIT_CUDA OR NOT CMAKE_CUDA_COMPILER)
   add_library(krait_cuda STATIC absent/cuda_device.cc)
   target_link_libraries(krait_cuda PUBLIC krait_ops)
   return()
 endif()
 
-set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+# nvcc knows neither GCC 16 nor C++23. So the .cu files, and the headers that they include, are C++20.
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
 enable_language(CUDA)
 find_package(CUDAToolkit 12.4 REQUIRED)

@@ -219,9 +219,11 @@ class YamlReader {
   }
 
   void add_config(const Yaml& mapping, bool is_whole_file) {
-    const bool sglang_reads_it = is_whole_file && has_yaml_suffix(file_);
-    add_flags(mapping,
-              sglang_reads_it ? std::vector<Word>{{"--config"}, {file_.string()}} : flags_of(mapping));
+    if (is_whole_file && has_yaml_suffix(file_)) {  // which SGLang reads itself
+      add_flags(mapping, {{"--config"}, {file_.string()}});
+    } else {
+      add_flags(mapping, flags_of(mapping));
+    }
   }
 
   // A Slurm recipe's launcher turns the keys into flags itself.
