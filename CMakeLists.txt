@@ -26,6 +26,10 @@ if(KRAIT_SANITIZE)
   add_link_options(-fsanitize=${KRAIT_SANITIZE})
 endif()
 
+# Found once and first: libraries ask for it in different ways, and a second configuration would rebuild everything.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED GLOBAL)
+
 include(cmake/targets.cmake)
 
 # Every folder of src/ and tests/ that has a CMakeLists.txt is one target and finds its own libraries.

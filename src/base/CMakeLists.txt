@@ -1,6 +1,5 @@
 find_package(fmt REQUIRED GLOBAL)
 find_package(nlohmann_json 3.11 REQUIRED GLOBAL)
 find_package(OpenSSL REQUIRED GLOBAL)
-find_package(Threads REQUIRED GLOBAL)
 krait_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PRIVATE OpenSSL::Crypto)
 target_compile_definitions(krait_base PUBLIC KRAIT_VERSION="${PROJECT_VERSION}")

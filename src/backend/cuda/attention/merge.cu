@@ -30,7 +30,7 @@ struct MergePieces {
   };
 
   KRAIT_DEVICE void run() const {
-    const Piece tile = plan.cut_tiles[block_index().y];
+    const TilePiece tile = plan.cut_tiles[block_index().y];
     if (tile.vectors == 0) return;
     const int thread = block_index().x * kThreads + thread_index();
     const int dim = op.kv.values.dim;

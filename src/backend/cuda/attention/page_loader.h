@@ -22,7 +22,7 @@ class PageLoader {
   // Codes wait in registers, which hold one page of them.
   static constexpr int kMostStages = kWidens ? 2 : 3;
 
-  KRAIT_DEVICE PageLoader(const PagedKv& kv, const Piece& piece)
+  KRAIT_DEVICE PageLoader(const PagedKv& kv, const TilePiece& piece)
       : kv_(kv),
         head_(piece.kv_head),
         first_page_(piece.first_page),

@@ -21,8 +21,8 @@ void for_runs_in(const Context& context, RowRange rows, const auto& visit) {
 
 // The longest come first. Those that run together then go through a context together, and share it in the
 // cache.
-std::vector<Piece> whole_tiles(const Context& context, const Attend& op, TileShape shape) {
-  std::vector<Piece> tiles;
+std::vector<TilePiece> whole_tiles(const Context& context, const Attend& op, TileShape shape) {
+  std::vector<TilePiece> tiles;
   for_runs_in(context, op.rows, [&](const Run& run, int first_row, int end_row) {
     const int position_of_row_0 = run.first_position - run.first_row + op.rows.first;
     for (int head = 0; head < op.kv.heads; ++head) {
@@ -39,21 +39,21 @@ std::vector<Piece> whole_tiles(const Context& context, const Attend& op, TileSha
     }
   });
   std::ranges::stable_sort(tiles, std::greater(),
-                           [&](const Piece& tile) { return ceil_div(tile.end, shape.positions); });
+                           [&](const TilePiece& tile) { return ceil_div(tile.end, shape.positions); });
   return tiles;
 }
 
 // Work is counted in strides of shape.positions. The block with the least takes the next tile, or as much of
 // it as fills its share. So there are no more cuts than blocks. The table's size depends only on whether
 // there is any.
-std::vector<Piece> share_out(const std::vector<Piece>& tiles, TileShape shape, int most_vectors) {
+std::vector<TilePiece> share_out(const std::vector<TilePiece>& tiles, TileShape shape, int most_vectors) {
   const int start_cost =
       1 + most_vectors / shape.positions;  // to read a piece's queries and write its results
-  const auto strides_from = [&](int begin, const Piece& tile) {
+  const auto strides_from = [&](int begin, const TilePiece& tile) {
     return ceil_div(tile.end - begin, shape.positions);
   };
   int64_t total = int64_t{start_cost} * shape.blocks;
-  for (const Piece& tile : tiles) total += start_cost + strides_from(0, tile);
+  for (const TilePiece& tile : tiles) total += start_cost + strides_from(0, tile);
   const int64_t share = ceil_div<int64_t>(total, shape.blocks);
   // Merging takes a launch, so a little more than a share is better left whole.
   const int64_t slack = share / 32 + start_cost;
@@ -62,11 +62,11 @@ std::vector<Piece> share_out(const std::vector<Piece>& tiles, TileShape shape, i
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int block = 0; block < shape.blocks; ++block) loads.emplace(0, block);
   std::vector<int> last_pieces(shape.blocks);
-  std::vector<Piece> table;
-  std::vector<Piece> cut_tiles;
+  std::vector<TilePiece> table;
+  std::vector<TilePiece> cut_tiles;
   int partials = 0;
-  for (const Piece& tile : tiles) {
-    Piece cut = tile;
+  for (const TilePiece& tile : tiles) {
+    TilePiece cut = tile;
     cut.begin = partials;
     for (int begin = 0; begin < tile.end; begin = table.back().end) {
       const auto [load, block] = loads.top();
@@ -78,7 +78,7 @@ std::vector<Piece> share_out(const std::vector<Piece>& tiles, TileShape shape, i
       const auto index = static_cast<int>(table.size());
       if (load > 0) table[last_pieces[block]].next = index;
       last_pieces[block] = index;
-      Piece& piece = table.emplace_back(tile);
+      TilePiece& piece = table.emplace_back(tile);
       piece.begin = begin;
       piece.end = std::min(tile.end, begin + taken * shape.positions);
       if (begin > 0 || taken < left) piece.partial = partials++;
@@ -109,7 +109,7 @@ Plan make_plan(Context& context, const Attend& op, TileShape shape) {
   const int inputs[] = {op.rows.first, op.rows.count,   op.group,     op.kv.heads,
                         shape.vectors, shape.positions, shape.blocks, op.kv.table != nullptr};
   const size_t key = std::hash<std::string_view>()({reinterpret_cast<const char*>(inputs), sizeof inputs});
-  const auto table = context.step_table<Piece>("attention plan", static_cast<int64_t>(key), [&] {
+  const auto table = context.step_table<TilePiece>("attention plan", static_cast<int64_t>(key), [&] {
     return share_out(whole_tiles(context, op, shape), shape, plan.most_vectors);
   });
   const int most_pieces = plan.tile_count + shape.blocks;

@@ -14,7 +14,7 @@ struct TileShape {
   int blocks = 0;     // that the GPU runs together
 };
 
-struct Piece {
+struct TilePiece {
   int first_vector = 0;  // row * group + head in the group
   int vectors = 0;       // 0 for a block without work
   int kv_head = 0;
@@ -34,9 +34,9 @@ struct alignas(8) PartialWeight {
 };
 
 struct Plan {
-  const Piece* pieces = nullptr;  // block b starts with piece b
+  const TilePiece* pieces = nullptr;  // block b starts with piece b
   // For each tile that was cut: its partial results are those from `begin` to `end`.
-  const Piece* cut_tiles = nullptr;
+  const TilePiece* cut_tiles = nullptr;
   int most_cut_tiles = 0;
   int tile_count = 0;
   int most_vectors = 0;                      // in a tile

@@ -11,7 +11,7 @@ namespace krait::cuda {
 inline constexpr int kWarpVectors = 16;
 
 struct VectorPlace {
-  KRAIT_DEVICE VectorPlace(const Attend& op, const Piece& tile, int vector)
+  KRAIT_DEVICE VectorPlace(const Attend& op, const TilePiece& tile, int vector)
       : row((tile.first_vector + vector) / op.group),
         head(tile.kv_head * op.group + (tile.first_vector + vector) % op.group) {}
 
@@ -24,7 +24,7 @@ struct VectorPlace {
 template <class T, int kColumns>
 class WarpTile {
  public:
-  KRAIT_DEVICE WarpTile(const Attend& op, const Piece& piece, int first_vector)
+  KRAIT_DEVICE WarpTile(const Attend& op, const TilePiece& piece, int first_vector)
       : op_(op), piece_(piece), vector_(first_vector + lane_index() / 4) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -154,7 +154,7 @@ class WarpTile {
   }
 
   const Attend& op_;
-  const Piece& piece_;
+  const TilePiece& piece_;
   int vector_;
   int last_seen_[2];  // positions
   float peak_[2] = {-FLT_MAX, -FLT_MAX};
@@ -165,7 +165,7 @@ class WarpTile {
 KRAIT_DEVICE void for_own_pieces(const Plan& plan, const auto& work) {
   int index = block_index().x;
   do {
-    const Piece& piece = plan.pieces[index];
+    const TilePiece& piece = plan.pieces[index];
     if (piece.vectors > 0) work(piece);
     index = piece.next;
   } while (index != 0);

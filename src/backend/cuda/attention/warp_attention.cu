@@ -45,10 +45,10 @@ struct WarpAttention {
   }
 
   KRAIT_DEVICE void run() const {
-    for_own_pieces(plan, [&](const Piece& piece) { attend_to(piece); });
+    for_own_pieces(plan, [&](const TilePiece& piece) { attend_to(piece); });
   }
 
-  KRAIT_DEVICE void attend_to(const Piece& piece) const {
+  KRAIT_DEVICE void attend_to(const TilePiece& piece) const {
     const int first_vector = warp_index() / kParts * kWarpVectors;
     const int part = warp_index() % kParts;
     const bool has_vectors = first_vector < piece.vectors;

@@ -5,8 +5,8 @@
 
 namespace krait::cuda {
 
-inline constexpr int kOctet = 8;  // tokens
-inline constexpr int kOctets = kChunkTokens / kOctet;
+inline constexpr int kTokenOctet = 8;  // tokens
+inline constexpr int kOctets = kChunkTokens / kTokenOctet;
 
 // The products of a chunk's keys and queries with its keys, found by one warp. Lane 4 r + c loads token r of
 // each octet. A product's first operand is an octet's keys above its queries.
@@ -35,7 +35,7 @@ struct ChunkKeys {
   int count;
   int key_head;
 
-  KRAIT_DEVICE static int token_of(int octet) { return octet * kOctet + ChunkOverlaps::own_row(); }
+  KRAIT_DEVICE static int token_of(int octet) { return octet * kTokenOctet + ChunkOverlaps::own_row(); }
   KRAIT_DEVICE Bf16* place(int octet, int column) const {
     return first + token_of(octet) * op.columns.chunked_width + column;
   }

@@ -129,7 +129,7 @@ struct FindChunkTables {
       const float strength = memory.strengths[row] * memory.key_factors[row];
 #pragma unroll
       for (int j = 0; j <= i; ++j) {
-        const int first = j * kOctet + ChunkOverlaps::own_column();
+        const int first = j * kTokenOctet + ChunkOverlaps::own_column();
         Float2 system;
         Float2 mixing;
 #pragma unroll
@@ -175,8 +175,8 @@ struct FindChunkTables {
     for (int i = 0; i < kChunkTokens; ++i) memory.system[i][lane_index()] = column[i];
     sync_warp();
     const auto pair = [&](int i, int j) {
-      const auto two =
-          load_as<Float2>(&memory.system[ChunkKeys::token_of(i)][j * kOctet + ChunkOverlaps::own_column()]);
+      const auto two = load_as<Float2>(
+          &memory.system[ChunkKeys::token_of(i)][j * kTokenOctet + ChunkOverlaps::own_column()]);
       return pack_pair<Bf16>(two[0], two[1]);
     };
 #pragma unroll
