@@ -95,7 +95,7 @@ int main(int argc, char** argv) try {
   }
   for (const auto& [name, run] : bench::groups()) {
     if (argc > 1 &&
-        std::none_of(argv + 1, argv + argc, [&](const char* word) { return name.find(word) != name.npos; }))
+        std::none_of(argv + 1, argv + argc, [&](const char* word) { return name.contains(word); }))
       continue;
     Context context({});
     run(context);

@@ -24,7 +24,7 @@ std::vector<int32_t> RadixTree::pages_of(const Path& path, int length) const {
   for (const Node* node : path.nodes) {
     if (node->start >= length) break;
     pages.resize(first_page(*node));
-    pages.insert(pages.end(), node->pages.begin(), node->pages.end());
+    pages.append_range(node->pages);
   }
   pages.resize(shape_.pages_for(length));
   return pages;

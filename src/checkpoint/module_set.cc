@@ -16,7 +16,7 @@ void ModuleSet::add(const std::string& pattern) {
     pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(bounded.data()), bounded.size(),
                                      PCRE2_ANCHORED, &error, &place, nullptr);
     if (code != nullptr) expressions_.emplace_back(code, pcre2_code_free);
-  } else if (pattern.find('*') != std::string::npos) {
+  } else if (pattern.contains('*')) {
     globs_.push_back(pattern);
   } else {
     pieces_.insert(pattern.substr(0, pattern.find_last_not_of('.') + 1));

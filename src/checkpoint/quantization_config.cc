@@ -21,7 +21,7 @@ std::string choice(const Config& config, std::string_view key, Choices choices) 
   const std::string given = config.text(key, std::string(*choices.begin()));
   std::string value = given;
   for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (std::ranges::find(choices, value) == choices.end())
+  if (!std::ranges::contains(choices, value))
     config.refuse(key, fmt::format("is {:?}; Krait reads {}", given, fmt::join(choices, ", ")));
   return value;
 }
@@ -138,7 +138,7 @@ void read_compressed_tensors(const Config& config, QuantizationConfig& result) {
     choice(*group, "format", formats);
     QuantizationConfig::Scheme scheme{compressed_coding(*weights)};
     const std::vector<std::string> targets = group->texts("targets");
-    if (std::ranges::find(targets, "Linear") != targets.end()) {
+    if (std::ranges::contains(targets, "Linear")) {
       result.schemes.push_back(scheme);
     } else {  // a name comes before a class
       scheme.targets.emplace();

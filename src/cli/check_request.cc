@@ -31,7 +31,7 @@ void add_values(std::string_view option, std::string_view values, CheckOptions& 
     if (option == "--cuda") {
       options.cuda.push_back(parse_cuda_version(value));
     } else if (option == "--gpu" && value == "all") {
-      std::ranges::copy(named_targets(), std::back_inserter(options.targets));
+      options.targets.append_range(named_targets());
     } else if (option == "--gpu") {
       options.targets.push_back(parse_target(value));
     } else if (value == "all") {

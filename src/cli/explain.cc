@@ -51,7 +51,7 @@ Report check_culprit(const CheckRequest& request, std::string_view id, std::stri
   for (const Launch& each : request.launches()) {
     reports.push_back(check_where_it_fails(each, id, log, request.options));
     const std::vector<Finding>& errors = reports.back().verdicts[0].errors;
-    if (std::ranges::find(errors, id, &Finding::id) != errors.end()) return std::move(reports.back());
+    if (std::ranges::contains(errors, id, &Finding::id)) return std::move(reports.back());
   }
   return std::move(reports.front());
 }

@@ -22,7 +22,7 @@ void announce(const ServeOptions& options, int port) {
   if (!options.api_key && !is_loopback(options.host)) {
     spdlog::warn("Anyone who can reach this machine can use the model; --api-key would guard it");
   }
-  const bool is_ipv6 = options.host.find(':') != std::string::npos;
+  const bool is_ipv6 = options.host.contains(':');
   spdlog::info("Serving on http://{}:{}", is_ipv6 ? fmt::format("[{}]", options.host) : options.host, port);
 }
 

@@ -14,8 +14,7 @@ constexpr const char* kNoChoice =
 // Nothing can follow the end of a grammar, so `ignore_eos` has no effect with one.
 std::vector<TokenId> stop_tokens_of(const Request& request, std::span<const TokenId> eos_tokens) {
   std::vector<TokenId> tokens = request.sampling.stop_tokens;
-  if (!request.sampling.ignore_eos || request.grammar)
-    tokens.insert(tokens.end(), eos_tokens.begin(), eos_tokens.end());
+  if (!request.sampling.ignore_eos || request.grammar) tokens.append_range(eos_tokens);
   return tokens;
 }
 
@@ -54,7 +53,7 @@ void Generation::fill_step(const Chunk& chunk, std::vector<TokenId>& step_tokens
       add_draw_queries(row, chunk.drafts, queries);
     }
   }
-  step_tokens.insert(step_tokens.end(), chunk.drafts.begin(), chunk.drafts.end());
+  step_tokens.append_range(chunk.drafts);
 }
 
 int Generation::accept(const Chunk& chunk, std::span<const TokenLogprob> answers) {

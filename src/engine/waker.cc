@@ -11,7 +11,7 @@ void Waker::wake(std::vector<std::shared_ptr<Channel>>& channels) {
   } else {
     {
       const std::scoped_lock lock(mutex_);
-      waiting_.insert(waiting_.end(), channels.begin(), channels.end());
+      waiting_.append_range(channels);
     }
     woken_.notify_one();
   }

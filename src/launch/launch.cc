@@ -52,7 +52,7 @@ Launch launch_from_words(std::span<const std::string> words) {
   std::vector<Launch> launches;
   ShellSource source{"the command"};
   ShellReader reader(source, launches);
-  if (words.size() == 1 && words[0].find(' ') != std::string::npos) {
+  if (words.size() == 1 && words[0].contains(' ')) {
     // A whole command in quotes.
     reader.read_script(words[0].starts_with('-') ? "sglang serve " + words[0] : words[0], 1,
                        scope_of(environment));

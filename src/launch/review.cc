@@ -132,7 +132,7 @@ class Reviewer : FlagReader {
                stored != std::end(kCheckpointSchemes)) {
       precision.scheme = stored->flag;
     } else if (scheme != "unquant") {
-      const bool eight_bits = scheme.find('8') != std::string::npos && scheme.find('4') == std::string::npos;
+      const bool eight_bits = scheme.contains('8') && !scheme.contains('4');
       refuse("unsupported-value", "--quantization",
              "Krait reads FP8, GPTQ, AWQ and compressed-tensors checkpoints, and quantizes others to fp8, "
              "int8 or int4",

@@ -199,7 +199,7 @@ const SupportRow& support_of(std::string_view main_name) {
 
 Dialect krait_dialect(std::span<const Flag> extra) {
   std::vector<Flag> own(std::begin(kOwnFlags), std::end(kOwnFlags));
-  own.insert(own.end(), extra.begin(), extra.end());
+  own.append_range(extra);
   return Dialect(std::move(own));
 }
 

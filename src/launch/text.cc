@@ -51,7 +51,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 
 bool lists(std::string_view list, std::string_view word) {
   const std::vector<std::string_view> words = split(list);
-  return std::ranges::find(words, word) != words.end();
+  return std::ranges::contains(words, word);
 }
 
 std::string join(std::span<const std::string_view> items, std::string_view last) {

@@ -18,7 +18,7 @@ namespace {
 // How wide an indenting tab may be, the likeliest first. An editor leaves fewer spaces after a tab than it is
 // wide, and has no line of as many spaces unless a person mixed the two.
 std::vector<size_t> tab_widths(std::string_view text) {
-  const auto has = [&](std::string_view piece) { return text.find(piece) != std::string_view::npos; };
+  const auto has = [&](std::string_view piece) { return text.contains(piece); };
   if (!has("\t")) return {0};
   if (has("\t    ")) return {8, 4, 2};
   return has("\t  ") || has("\n  ") ? std::vector<size_t>{4, 2, 8} : std::vector<size_t>{2, 4, 8};
@@ -194,8 +194,7 @@ std::vector<Yaml> parse_yaml(std::string_view text, std::string_view source) {
       if (!first_error) first_error.emplace(error);
     }
   }
-  const bool is_template =
-      text.find("{{ ") != std::string_view::npos || text.find("{{-") != std::string_view::npos;
+  const bool is_template = text.contains("{{ ") || text.contains("{{-");
   Builder(source).fail(first_error->mark.line + 1,
                        fmt::format("not valid YAML: {}{}", printable(first_error->msg),
                                    is_template ? "; render a template first, as with `helm template`" : ""));

@@ -134,8 +134,7 @@ DeviceLimits Blueprint::measure_limits(Device& device) const {
   std::vector<Matrix> streamed;
   WeightFormat format{};
   for (const auto& [parts, role, packed, use, pieces] : inventory_.matrices) {
-    if (role != MatrixRole::kEmbedding && use > 0)
-      streamed.insert(streamed.end(), pieces.begin(), pieces.end());
+    if (role != MatrixRole::kEmbedding && use > 0) streamed.append_range(pieces);
     if (role == MatrixRole::kProjection) format = pieces[0].shape.format;
   }
   return device.measure_limits(streamed, format);
@@ -155,8 +154,7 @@ void Blueprint::load(Device& device, Strided pages, Strided slots, int rows,
 
   for (WeightVector& vector : inventory_.vectors) {
     std::vector<float> values;
-    for (const TensorPart& part : vector.parts)
-      std::ranges::copy(stored_->values_of(part), std::back_inserter(values));
+    for (const TensorPart& part : vector.parts) values.append_range(stored_->values_of(part));
     if (vector.adjust) vector.adjust(values);
     vector.data = device.upload(values);
   }

@@ -118,7 +118,7 @@ struct HttpServer::State {
 
 HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_unique<State>()) {
   httplib::Server& server = state_->server;
-  server.set_address_family(host.find(':') == std::string::npos ? AF_INET : AF_INET6);
+  server.set_address_family(host.contains(':') ? AF_INET6 : AF_INET);
   server.set_tcp_nodelay(true);
   // In place of the library's SO_REUSEPORT, with which two servers would share a port unnoticed.
   server.set_socket_options([state = state_.get()](int socket) {

@@ -72,7 +72,7 @@ void constrain(const Service& service, const std::optional<Pattern>& pattern, Re
   if (!pattern) return;
   request.grammar = service.grammars.compile(*pattern);
   std::vector<TokenId>& shown = request.sampling.shown_tokens;
-  shown.insert(shown.end(), service.grammars.marks().begin(), service.grammars.marks().end());
+  shown.append_range(service.grammars.marks());
 }
 
 }  // namespace krait

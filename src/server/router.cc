@@ -70,7 +70,7 @@ std::optional<HttpResponse> Router::screen(const HttpRequest& request) {
     return error_response(request, {401, "the API key is missing or wrong", "invalid_api_key"});
   }
   if (route == nullptr) return refuse(request, 404, fmt::format("there is no route {:.200}", request.path));
-  if (route->methods.find(request.method) == std::string_view::npos) {
+  if (!route->methods.contains(request.method)) {
     HttpResponse response = refuse(request, 405, fmt::format("{} takes {}", route->path, route->methods));
     response.headers = {{"Allow", std::string(route->methods)}};
     return response;

@@ -13,7 +13,7 @@ TEST_P(GpuSampler, AnswersAMixedBatchOverALargeVocabulary) {
   row[262900] = 30;
   row[17] = 29.5F;
   Values logits;
-  for (int i = 0; i < 4; ++i) logits.insert(logits.end(), row.begin(), row.end());
+  for (int i = 0; i < 4; ++i) logits.append_range(row);
   std::vector<uint32_t> allowed(ceil_div(kVocabulary, 32));
   allowed[5000] = 0b101 << 4;
   const LogitAdjustment adjustments[] = {{160004, 1, -INFINITY}, {17, 1, 50}};

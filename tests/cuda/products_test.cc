@@ -120,7 +120,7 @@ class Products : public DeviceTest {
     }
     device.linears(ops);
     Values values = values_of(device, op.output);
-    std::ranges::copy(values_of(device, ops[1].output), std::back_inserter(values));
+    values.append_range(values_of(device, ops[1].output));
     return values;
   }
 

@@ -6,7 +6,7 @@ namespace {
 
 class RecurrentChunks : public DeviceTest {
  protected:
-  bool is_emulated() const { return device_->description().find("emulated") != std::string::npos; }
+  bool is_emulated() const { return device_->description().contains("emulated"); }
 
   // Chunks start and end at any position and cursor, among decoding runs and before and after drafts.
   void expect_near_reference(const Bind& bind, const RecurrenceShape& shape) {

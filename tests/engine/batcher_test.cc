@@ -173,7 +173,7 @@ TEST(Generation, ScoresEachTokenGivenThoseBeforeIt) {
                                    .sampling = {.max_new_tokens = 3, .ignore_eos = true},
                                    .logprobs = {{.prompt_start = 1, .top = 100, .named = {kC}}}});
   std::vector<OutputToken> scored = output.prompt;
-  scored.insert(scored.end(), output.tokens.begin(), output.tokens.end());
+  scored.append_range(output.tokens);
   for (const OutputToken& token : output.tokens) tokens.push_back(token.id);
   ASSERT_EQ(scored.size(), 6);
   for (size_t i = 0; i < scored.size(); ++i) {

@@ -15,7 +15,7 @@ namespace {
 using Tokens = std::vector<TokenId>;
 
 Tokens operator+(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  first.append_range(second);
   return first;
 }
 

@@ -64,7 +64,7 @@ void fuzz_tokenizer(std::string_view input) {
   const Tokenizer tokenizer = Tokenizer::from_folder(folder.path);
   std::vector<TokenId> ids = tokenizer.encode(input, /*add_special_tokens=*/true);
   tokenizer.encode(Prompt{std::string(input), {{0, input.size() / 2}}});
-  ids.insert(ids.end(), input.begin(), input.end());
+  ids.append_range(input);
   std::erase_if(ids, [](TokenId id) { return id < 0; });
   const std::string text = tokenizer.decode(ids, /*skip_special=*/false);
   require(valid_utf8_size(text) == text.size(), "decoded text is UTF-8");
@@ -85,7 +85,7 @@ void fuzz_checkpoint(std::string_view input) {
 void fuzz_launch(std::string_view input) {
   const std::string_view suffix = take_part(input);
   // A launch may name more files to read. Those must be the fuzzer's own.
-  if (input.find("dev/") != input.npos || input.find("proc/") != input.npos) return;
+  if (input.contains("dev/") || input.contains("proc/")) return;
   const Folder folder;
   const char* name = suffix == "yaml" ? "launch.yaml" : (suffix == "docker" ? "Dockerfile" : "launch.sh");
   const launch::CheckOptions options{

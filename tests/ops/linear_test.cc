@@ -144,8 +144,7 @@ TEST_P(Linear, RowsDoNotDependOnTheirBatch) {
     const Matrix matrix = pack(*device_, {outputs, kInputs, false, format}, weights);
     Values alone;
     for (int row = 0; row < rows; ++row) {
-      std::ranges::copy(multiply(*device_, matrix, std::span(input).subspan(row * kInputs, kInputs)),
-                        std::back_inserter(alone));
+      alone.append_range(multiply(*device_, matrix, std::span(input).subspan(row * kInputs, kInputs)));
     }
     EXPECT_TRUE(multiply(*device_, matrix, input) == alone) << static_cast<int>(format);
   }

@@ -49,14 +49,14 @@ inline Values run_sequences(Device& device, const Bind& bind, const std::vector<
     for (size_t i = 0; const SequenceStep& sequence : sequences) {
       std::vector<size_t>& queue = queues[sequence.state_slot];
       output.count = kept[i++];
-      std::ranges::copy(values_of(device, output), std::back_inserter(outputs[queue.back()]));
+      outputs[queue.back()].append_range(values_of(device, output));
       output.data = output.row(sequence.token_count);
       positions[queue.back()] += output.count;
       if (positions[queue.back()] == kLengths[queue.back()]) queue.pop_back();
     }
   }
   Values all;
-  for (const Values& output : outputs) all.insert(all.end(), output.begin(), output.end());
+  for (const Values& output : outputs) all.append_range(output);
   return all;
 }
 

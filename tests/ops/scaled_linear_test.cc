@@ -116,9 +116,8 @@ TEST_P(ScaledLinear, RowsDoNotDependOnTheirBatch) {
     const Values input = normal(rows * shape.inputs);
     Values alone;
     for (int row = 0; row < rows; ++row) {
-      std::ranges::copy(
-          multiply_scaled(*device_, matrix, std::span(input).subspan(row * shape.inputs, shape.inputs)),
-          std::back_inserter(alone));
+      alone.append_range(
+          multiply_scaled(*device_, matrix, std::span(input).subspan(row * shape.inputs, shape.inputs)));
     }
     EXPECT_TRUE(multiply_scaled(*device_, matrix, input) == alone) << static_cast<int>(shape.format);
   }

@@ -32,7 +32,7 @@ void Context::begin_step(const Step& next) {
                     .starts_empty = sequence.starts_empty,
                     .first_page = static_cast<int>(pages_.size()),
                     .page_count = static_cast<int>(pages.size())});
-    pages_.insert(pages_.end(), pages.begin(), pages.end());
+    pages_.append_range(pages);
   }
   constexpr auto kStep = Queue::Lifetime::kStep;
   step = {queue.stage(next.tokens, kStep), queue.stage<RowPlace>(places_, kStep),

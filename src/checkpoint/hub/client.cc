@@ -28,8 +28,7 @@ void wait_before_retry(int failures) {
 std::string escape(std::string_view text, std::string_view also_plain) {
   std::string escaped;
   for (const char byte : text) {
-    const bool plain =
-        std::isalnum(static_cast<uint8_t>(byte)) != 0 || also_plain.find(byte) != std::string::npos;
+    const bool plain = std::isalnum(static_cast<uint8_t>(byte)) != 0 || also_plain.contains(byte);
     escaped += plain ? std::string(1, byte) : fmt::format("%{:02X}", static_cast<uint8_t>(byte));
   }
   return escaped;
@@ -176,8 +175,7 @@ std::optional<HubFile> HubClient::look_up(const std::string& revision, const std
       .name = name, .commit = exchange.header("x-repo-commit"), .etag = std::string(trim(etag, "\""))};
   const std::string size = exchange.header("x-linked-size", exchange.header("content-length"));
   if (std::from_chars(size.data(), size.data() + size.size(), file.size).ec != std::errc() ||
-      !is_hex_digest(file.commit, kSha1Digits) || !is_inner_path(file.etag) ||
-      file.etag.find('/') != std::string::npos) {
+      !is_hex_digest(file.commit, kSha1Digits) || !is_inner_path(file.etag) || file.etag.contains('/')) {
     throw Error("{} does not answer as a Hugging Face hub does: no valid commit, ETag and size for {}",
                 settings_.endpoint, name);
   }

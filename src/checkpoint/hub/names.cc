@@ -12,8 +12,7 @@ bool is_name(std::string_view name) {
   const auto is_word = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
   const auto is_allowed = [&](char letter) { return is_word(letter) || letter == '-' || letter == '.'; };
   return !name.empty() && name.size() <= kMaxNameSize && is_word(name.front()) && is_word(name.back()) &&
-         std::ranges::all_of(name, is_allowed) && name.find("--") == std::string_view::npos &&
-         name.find("..") == std::string_view::npos;
+         std::ranges::all_of(name, is_allowed) && !name.contains("--") && !name.contains("..");
 }
 
 }  // namespace

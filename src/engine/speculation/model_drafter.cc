@@ -52,7 +52,7 @@ void ModelDrafter::confirm_guesses(const Sequence& sequence, int position) {
 
 void ModelDrafter::add_run(const Sequence& sequence, int first_position, std::span<const TokenId> tokens,
                            int tentative) {
-  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  tokens_.append_range(tokens);
   sequences_.push_back({.first_position = first_position,
                         .token_count = static_cast<int>(tokens.size()),
                         .state_slot = sequence.slot,

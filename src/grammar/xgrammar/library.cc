@@ -34,7 +34,7 @@ xgrammar::Grammar bar_control_characters(const xgrammar::Grammar& grammar) {
   bool is_changed = false;
   for (size_t at = ebnf.find(kLoose); at != std::string::npos; at = ebnf.find(kLoose, at + 1)) {
     const size_t line = ebnf.rfind('\n', at) + 1;
-    if (ebnf.substr(line, at - line).find("_characters") == std::string::npos) continue;
+    if (!ebnf.substr(line, at - line).contains("_characters")) continue;
     ebnf.replace(at, kLoose.size(), R"( ::= (([^\"\\\0-\x1f])))");
     is_changed = true;
   }
@@ -124,7 +124,7 @@ class XLibrary final : public GrammarLibrary {
     if (const auto* fault = std::get_if<xgrammar::StructuralTagError>(&parsed))
       throw Error("{}", std::visit([](const std::exception& error) { return error.what(); }, *fault));
     if (!first_warning.empty()) throw Error("a part of it would not be enforced: {}", first_warning);
-    const bool has_json = source.find(R"("type":"json_schema")") != std::string::npos;
+    const bool has_json = source.contains(R"("type":"json_schema")");
     return std::make_shared<XGrammar>(
         compiler_->CompileGrammar(bar_control_characters(std::get<xgrammar::Grammar>(parsed))),
         has_json ? blank_tokens_ : nullptr);

@@ -38,7 +38,7 @@ void note_image_version(std::string_view image, Report& report) {
   release = release.substr(0, release.find_first_not_of("0123456789."));
   if (release.ends_with('.')) release.remove_suffix(1);
   if (release.empty() || release == name_of(kNewestVersion)) return;
-  const bool has_rules = std::ranges::find(kVersionNames, release) != kVersionNames.end();
+  const bool has_rules = std::ranges::contains(kVersionNames, release);
   report.notes.push_back(fmt::format("the image holds SGLang {}; {}", release,
                                      has_rules
                                          ? fmt::format("--sglang-version {} applies its rules", release)
@@ -53,7 +53,7 @@ std::vector<Target> choose_targets(const Launch& launch, const CheckOptions& opt
     report.sources.push_back(fmt::format("Target: {}, this machine. --gpu names another.", machines[0].name));
   }
   std::vector<MajorMinor> builds = options.cuda;
-  if (std::ranges::find(machines, Platform::kCuda, &Target::platform) != machines.end()) {
+  if (std::ranges::contains(machines, Platform::kCuda, &Target::platform)) {
     if (builds.empty()) {
       const CudaBuild build = find_cuda_build(launch);
       builds.push_back(build.version);

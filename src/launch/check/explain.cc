@@ -143,7 +143,7 @@ std::vector<Explanation> explain(std::string_view text) {
   if (ids.empty()) {
     ids = ids_in(log);
     // A page about an error starts with it, and quotes the source around it, which raises others too.
-    if (ids.size() > 1 && log.find("raise ") != std::string::npos) ids.resize(1);
+    if (ids.size() > 1 && log.contains("raise ")) ids.resize(1);
   }
   std::vector<Explanation> explanations;
   explanations.reserve(ids.size());

@@ -121,8 +121,7 @@ std::vector<std::string> silent_risks(const Values& values, std::span<const Scen
   for (const Scenario& scenario : scenarios) {
     for (const Event& event : resolve(values, scenario).events) {
       const bool warns = event.truth.holds == true && event.rule->outcome == Outcome::kWarns;
-      if (warns && std::ranges::find(risks, event.rule->why) == risks.end())
-        risks.emplace_back(event.rule->why);
+      if (warns && !std::ranges::contains(risks, event.rule->why)) risks.emplace_back(event.rule->why);
     }
   }
   return risks;

@@ -48,9 +48,7 @@ Json summary(std::span<const Verdict> verdicts, const Report& report) {
   }
   Json& resolved = result["resolved"] = Json::object();
   for (const auto& entry : verdicts[0].resolved) {
-    const auto agrees = [&](const Verdict& v) {
-      return std::ranges::find(v.resolved, entry) != v.resolved.end();
-    };
+    const auto agrees = [&](const Verdict& v) { return std::ranges::contains(v.resolved, entry); };
     if (std::ranges::all_of(verdicts, agrees)) resolved[entry.first] = to_json(entry.second);
   }
   if (verdicts.size() == 1) result.update({{"engine", verdicts[0].engine}, {"target", verdicts[0].target}});

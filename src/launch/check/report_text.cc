@@ -33,7 +33,7 @@ std::vector<Finding> gather(const Report& report, Findings findings) {
     const size_t earlier = all.size();
     for (const Finding& finding : verdict.*findings) {
       const auto seen = std::span(all).first(earlier);
-      if (std::ranges::find(seen, finding.id, &Finding::id) == seen.end()) all.push_back(finding);
+      if (!std::ranges::contains(seen, finding.id, &Finding::id)) all.push_back(finding);
     }
   }
   return all;
@@ -73,8 +73,7 @@ std::string fix_section(const Fix& fix) {
   for (const std::string& line : fix.elsewhere) text += wrap(line + ".", 2);
   for (const std::string& warning : fix.warnings) text += wrap("Beware: " + warning, 2, 4);
   if (!fix.packages.empty()) text += wrap(fmt::format("Needs the package {}.", join(fix.packages, "and")), 2);
-  if (fix.command.find(kMask) != std::string::npos)
-    text += fmt::format("  Put your own value in place of {}.\n", kMask);
+  if (fix.command.contains(kMask)) text += fmt::format("  Put your own value in place of {}.\n", kMask);
   return text;
 }
 

@@ -19,8 +19,7 @@ void for_each_in(const SettingSet& settings, Visit visit) {
 }
 
 void add_once(std::vector<Finding>& findings, Finding finding) {
-  if (std::ranges::find(findings, finding.id, &Finding::id) == findings.end())
-    findings.push_back(std::move(finding));
+  if (!std::ranges::contains(findings, finding.id, &Finding::id)) findings.push_back(std::move(finding));
 }
 
 // The reason, and the values that the rule saw.

@@ -17,7 +17,7 @@ constexpr std::string_view kBlanks = " \t";
 // Commands after which an assignment is still one.
 constexpr std::string_view kDeclarations = "export declare typeset local readonly then else do {";
 
-bool is_in(char letter, std::string_view letters) { return letters.find(letter) != std::string_view::npos; }
+bool is_in(char letter, std::string_view letters) { return letters.contains(letter); }
 
 bool may_assign(std::span<const Word> before) {
   return before.empty() || (before.size() < 4 && lists(kDeclarations, before[0].text));

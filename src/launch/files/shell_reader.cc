@@ -49,7 +49,7 @@ size_t enter_container(std::span<const Word> words, size_t at, ShellScope& scope
     const Word value = is_joined ? after_equals(words[at]) : words[at];
     if (option == "--entrypoint") entrypoint = {value};
     if (option != "-e" && option != "--env") continue;
-    if (value.text.find('=') != std::string::npos) {
+    if (value.text.contains('=')) {
       inside.set(std::string(name_in(value)), after_equals(value));
     } else if (const auto found = scope.variables.find(value.text);
                found != scope.variables.end() && found->second) {
@@ -97,9 +97,7 @@ void drop_keywords(std::vector<Word>& words) {
 
 }  // namespace
 
-bool mentions_server(std::string_view text) {
-  return text.find("sglang") != std::string_view::npos || text.find("krait") != std::string_view::npos;
-}
+bool mentions_server(std::string_view text) { return text.contains("sglang") || text.contains("krait"); }
 
 void ShellScope::set(const std::string& name, Word value) {
   variables[name] = std::vector{std::move(value)};
@@ -182,8 +180,7 @@ void ShellReader::read_command(SimpleCommand command, const ShellScope& outer) {
   for (const auto& [line, text] : command.here_documents)
     read_nested(text, scope.lines_count ? line : command.line, scope);
   for (size_t i = 1; i < words.size(); ++i) {
-    const bool is_option =
-        words[i].text.starts_with("--") && name_in(words[i]).find(' ') == std::string_view::npos;
+    const bool is_option = words[i].text.starts_with("--") && !name_in(words[i]).contains(' ');
     const Word value = is_option ? after_equals(words[i]) : words[i];
     // A wrapper that takes all of SGLang's flags as one string.
     if (words[i - 1].text == "--framework-args" || words[i].text.starts_with("--framework-args=")) {

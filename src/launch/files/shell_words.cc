@@ -94,7 +94,7 @@ std::vector<Word> ShellLexer::read_word(bool splits) {
       // A continuation that ends the word is left for the command to judge.
       const size_t next = text_.find_first_not_of(" \t\n", position_ + 1);
       const std::string_view gap = text_.substr(position_ + 1, next - position_ - 1);
-      if (position_ > start && gap.size() > 1 && gap.find('\n') != std::string_view::npos) break;
+      if (position_ > start && gap.size() > 1 && gap.contains('\n')) break;
       take();
       if (const char escaped = take(); escaped != '\n' && escaped != '\0') fields.add(escaped);
     } else if (take_if("'")) {

@@ -72,7 +72,7 @@ class YamlReader {
     for (const Yaml& item : node.items) {
       if (parent != nullptr && node.key == "sglang_config" && holds_flags(item)) {
         add_recipe(item, parent->find(item.key + "_environment"));
-      } else if (base != nullptr && item.key.find("override") != std::string::npos) {
+      } else if (base != nullptr && item.key.contains("override")) {
         add_variants(item, *base);
       } else if (!holds_script(item) || !read_scripts(item, node)) {
         walk(item, &node);
@@ -119,7 +119,7 @@ class YamlReader {
     }
     if (command.words.empty()) return;
     // With flags alone, the image's own entry point has to be the server.
-    if (command.words[0].text.starts_with("--") && scope.image.find("sglang") != std::string::npos) {
+    if (command.words[0].text.starts_with("--") && scope.image.contains("sglang")) {
       command.words.insert(command.words.begin(), {{"sglang"}, {"serve"}});
     }
     ShellReader(source_, launches_).read_command(std::move(command), scope);

@@ -64,7 +64,7 @@ std::string Argument::shown_value() const {
   for (const std::string_view piece : split(flag == nullptr ? std::string_view(text) : "")) {
     const size_t end = std::min({piece.find('='), piece.find('\'', 1), piece.find(kNoBreakSpace, 2)});
     const std::string_view start = piece.substr(0, end);
-    if (start.find('-') != std::string_view::npos && names_secret(start)) {
+    if (start.contains('-') && names_secret(start)) {
       return fmt::format("{} {}", printable(text.substr(0, start.data() + start.size() - text.data())),
                          kMask);
     }

@@ -18,7 +18,7 @@ Json to_json(const Yaml& node) {
     if (node.quoted) return node.text;
     if (const std::optional<int64_t> integer = parse_integer(node.text)) return *integer;
     const std::optional<double> number = parse_float(node.text);
-    return number && node.text.find('.') != std::string::npos ? Json(*number) : Json(node.text);
+    return number && node.text.contains('.') ? Json(*number) : Json(node.text);
   }
   Json result = node.kind == Yaml::Kind::kList ? Json::array() : Json::object();
   for (const Yaml& item : node.items) {

@@ -33,7 +33,7 @@ void move_own_flags(std::string_view names, EntryPoint& entry) {
 std::string_view module_named(std::string_view before, std::string_view word) {
   if (before == "-m") return word;
   if (word.starts_with("-m")) return word.substr(2);
-  const bool is_python = before.find("python") != std::string_view::npos || before == "-u";
+  const bool is_python = before.contains("python") || before == "-u";
   return is_python && word.ends_with("sglang/launch_server.py") ? kModules[0].first : "";
 }
 

@@ -119,7 +119,7 @@ std::vector<std::string_view> Dialect::choices(const Flag& flag) const {
     for (const Flag& row : rows) {
       if (row.name != flag.name || !row.versions.overlaps(versions_)) continue;
       for (const std::string_view choice : split(row.choices)) {
-        if (std::ranges::find(choices, choice) == choices.end()) choices.push_back(choice);
+        if (!std::ranges::contains(choices, choice)) choices.push_back(choice);
       }
     }
   }

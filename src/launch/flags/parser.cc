@@ -72,7 +72,7 @@ class Parser {
  private:
   bool is_flag(const Word& word) const {
     if (word.text.size() < 2 || word.text[0] != '-' || is_negative_number(word.text)) return false;
-    return word.text.find(' ') == std::string::npos || !dialect_.match(before_equals(word.text)).empty();
+    return !word.text.contains(' ') || !dialect_.match(before_equals(word.text)).empty();
   }
 
   void read(std::span<const Word> words, const std::string& origin) {
@@ -83,7 +83,7 @@ class Parser {
     while (!words.empty()) {
       Argument& argument = command_.arguments.emplace_back();
       argument.origin = origin;
-      const bool flagged = is_flag(words[0]) && before_equals(words[0].text).find("${") == std::string::npos;
+      const bool flagged = is_flag(words[0]) && !before_equals(words[0].text).contains("${");
       if (flagged) {
         identify(argument, words[0]);
       } else {
@@ -147,7 +147,7 @@ class Parser {
       if (!value.known()) continue;
       if (std::string complaint = type_complaint(argument, value.text); !complaint.empty()) {
         blame(argument, Fault::kInvalidValue, std::move(complaint));
-      } else if (!choices.empty() && std::ranges::find(choices, value.text) == choices.end()) {
+      } else if (!choices.empty() && !std::ranges::contains(choices, value.text)) {
         const std::string_view meant = meant_choice(value.text, choices);
         blame(argument, Fault::kInvalidChoice,
               fmt::format("{} does not take {} in {}; {}", flag.name, argument.shown_value(),

@@ -183,7 +183,7 @@ void carry_over_dp_attention(Command& command, const Dialect& dialect, std::vect
 std::string_view retyping_hint(std::string_view word) {
   const std::vector<Word> meant = retype({std::string(word)});
   if (meant[0].text == word) return "";
-  if (word.find(kNoBreakSpace) != std::string_view::npos) return "; it holds a no-break space";
+  if (word.contains(kNoBreakSpace)) return "; it holds a no-break space";
   if (word.starts_with(' ')) return "; it starts with a space, as after a backslash in a folded YAML line";
   return word.starts_with("--") ? "; a flag and its value are two words" : "; its dash is not two hyphens";
 }

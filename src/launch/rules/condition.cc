@@ -65,7 +65,7 @@ Condition model_leaf(std::string text, const Test& test) {
 auto in_list(Setting setting, std::string_view list) {
   std::vector<Value> values;
   for (const std::string_view text : split(list)) values.push_back(make_value(setting, text));
-  return [values](const Value& value) { return std::ranges::find(values, value) != values.end(); };
+  return [values](const Value& value) { return std::ranges::contains(values, value); };
 }
 
 Truth evaluate_node(const Node& node, const State& state) {
@@ -179,7 +179,7 @@ Condition on_model(std::string_view text, bool (*test)(const ModelFacts&)) {
 Condition architecture(std::string_view text, std::string_view names) {
   return model_leaf(fmt::format("the model [is|is not] {}", text),
                     [list = split(names)](const ModelFacts& model) {
-                      return std::ranges::find(list, model.architecture) != list.end();
+                      return std::ranges::contains(list, model.architecture);
                     });
 }
 

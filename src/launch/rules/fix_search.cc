@@ -200,7 +200,7 @@ int ModelRisk::of(const Values& edited) const {
   int risk = 0;
   for (const auto& [scenario, excused] : excused_) {
     for (const Rule* rule : find_violations(edited, scenario).rules) {
-      if (std::ranges::find(excused, rule) == excused.end()) ++risk;
+      if (!std::ranges::contains(excused, rule)) ++risk;
     }
   }
   return risk;

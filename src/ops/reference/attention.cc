@@ -87,7 +87,7 @@ void attend(const LatentAttentionOp& op, const SequenceStep& sequence, int row, 
     for (int i = 0; i < shape.plain_dim; ++i) {
       for (int j = 0; j < shape.latent_dim; ++j) q[j] += static_cast<double>(query[i]) * weights(i)[j];
     }
-    std::ranges::copy(rotary_part(query + shape.plain_dim), std::back_inserter(q));
+    q.append_range(rotary_part(query + shape.plain_dim));
     const Vector mean = weighted_mean(
         op.cache, position, shape.latent_dim, [&](int at) { return op.scale * dot(q, latent_at(at)); },
         latent_at);

@@ -55,7 +55,7 @@ class Lexer {
  private:
   std::string_view rest() const { return source_.substr(at_); }
   bool is_any(size_t at, std::string_view set) const {
-    return at < source_.size() && set.find(source_[at]) != set.npos;
+    return at < source_.size() && set.contains(source_[at]);
   }
   void emit(TokenKind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
 

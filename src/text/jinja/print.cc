@@ -8,7 +8,7 @@ namespace krait::jinja {
 namespace {
 
 void append_string_repr(Text& out, const Text& text) {
-  const auto has = [&](char mark) { return text.view().find(mark) != std::string_view::npos; };
+  const auto has = [&](char mark) { return text.view().contains(mark); };
   const std::string_view quote = has('\'') && !has('"') ? "\"" : "'";
   if (text.is_markup()) out.append("Markup(");
   out.append(quote);

@@ -100,8 +100,7 @@ class CallReader {
     co_await in_.skip_space();
     for (; name.size() <= kMaxNameBytes; name += in_.take()) {
       const int byte = co_await in_.peek();
-      if (byte == Scanner::kEnd || kNotInNames.find(static_cast<char>(byte)) != std::string_view::npos)
-        co_return !name.empty();
+      if (byte == Scanner::kEnd || kNotInNames.contains(static_cast<char>(byte))) co_return !name.empty();
     }
     co_return false;
   }
@@ -347,8 +346,7 @@ class CallReader {
 
 bool is_writable_name(std::string_view name) {
   const auto is_barred = [](char byte) {
-    return byte == '\\' || static_cast<unsigned char>(byte) < ' ' ||
-           kNotInNames.find(byte) != std::string_view::npos;
+    return byte == '\\' || static_cast<unsigned char>(byte) < ' ' || kNotInNames.contains(byte);
   };
   return name.size() <= kMaxNameBytes && std::ranges::none_of(name, is_barred);
 }

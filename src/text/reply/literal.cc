@@ -56,7 +56,7 @@ Parse read_escape(Scanner& in, std::string& json) {
   if (co_await read_coded_character(in, json)) co_return true;
   in.take();
   const int letter = co_await in.peek();
-  if (kEscapeLetters.find(static_cast<char>(letter)) != std::string_view::npos) {
+  if (kEscapeLetters.contains(static_cast<char>(letter))) {
     json += {'\\', in.take()};
   } else if (letter == '\'' || letter == '/') {
     json += in.take();

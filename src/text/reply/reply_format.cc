@@ -125,7 +125,7 @@ std::string CallFormat::write_call(const std::string& tool, const Json& argument
 }
 
 ReplyFormat ReplyFormat::of_template(std::string_view source) {
-  const auto has = [&](std::string_view sign) { return source.find(sign) != std::string_view::npos; };
+  const auto has = [&](std::string_view sign) { return source.contains(sign); };
   const CallFormat* calls = std::ranges::find_if(kCallFormats, has, &CallFormat::sign);
   return {.thinking = has(kThinkOpener) || has(kThinkCloser) ? Thinking::kWhenOpened : Thinking::kNever,
           .calls = calls == std::end(kCallFormats) ? nullptr : calls,
@@ -158,7 +158,7 @@ std::vector<std::string_view> ReplyFormat::marks() const {
   if (thinking != Thinking::kNever) marks = {kThinkOpener, kThinkCloser};
   if (calls == nullptr) return marks;
   marks.insert(marks.end(), {calls->opener, calls->closer});
-  marks.insert(marks.end(), calls->section_marks.begin(), calls->section_marks.end());
+  marks.append_range(calls->section_marks);
   if (calls->syntax == kArgumentTags)
     marks.insert(marks.end(), {"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"});
   std::erase(marks, "");

@@ -89,7 +89,7 @@ class Translator {
     if (size == 0 || size == std::string_view::npos || rest_[size] != '}') return false;
     const std::string_view counts = take_braced();
     out_ += fmt::format("{{{}}}", counts);
-    if (rest_.starts_with('+') || (rest_.starts_with('?') && counts.find(',') == std::string_view::npos)) {
+    if (rest_.starts_with('+') || (rest_.starts_with('?') && !counts.contains(','))) {
       out_.insert(atom_, "(?:") += ')';
     }
     return true;

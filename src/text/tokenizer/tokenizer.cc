@@ -127,7 +127,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   std::vector<TokenId> ids;
   if (add_special_tokens) ids = spec.before_text;
   parts_->encode(text, {}, ids);
-  if (add_special_tokens) ids.insert(ids.end(), spec.after_text.begin(), spec.after_text.end());
+  if (add_special_tokens) ids.append_range(spec.after_text);
   return ids;
 }
 

@@ -88,7 +88,7 @@ std::vector<TilePiece> share_out(const std::vector<TilePiece>& tiles, TileShape 
   }
   table.resize(tiles.size() + shape.blocks);
   if (!cut_tiles.empty()) cut_tiles.resize(std::min<size_t>(tiles.size(), shape.blocks));
-  table.insert(table.end(), cut_tiles.begin(), cut_tiles.end());
+  table.append_range(cut_tiles);
   return table;
 }
 

@@ -83,8 +83,7 @@ void experts(Context& context, const ExpertsOp& op) {
   std::vector<Product> products = grouped_products(
       context, {.input = op.input, .norm = op.norm, .squared_relu = !gated, .output = op.hidden}, op.up);
   for (Product& up : products) up.input.repeats = op.routing.chosen;
-  std::ranges::copy(grouped_products(context, {.input = op.hidden, .output = op.results}, op.down),
-                    std::back_inserter(products));
+  products.append_range(grouped_products(context, {.input = op.hidden, .output = op.results}, op.down));
   for (Product& product : products) product.input.planes = 1;  // narrow, but no gates
 
   // Rows are rounded once for all experts, which must then agree on the order of their inputs.

@@ -58,7 +58,7 @@ const std::byte* Queue::stage_bytes(std::span<const std::byte> bytes, Lifetime l
     tables.uploaded = 0;
   }
   const size_t first = tables.host.size();
-  tables.host.insert(tables.host.end(), bytes.begin(), bytes.end());
+  tables.host.append_range(bytes);
   tables.host.resize(first + room);
   return tables.device.data() + first;
 }
