@@ -34,6 +34,15 @@ Json read_header(const File& file, uint64_t& data_offset) {
   return header;
 }
 
+bool is_well_formed(const Json& entry) {
+  const auto has_sizes = [&](const char* key) {
+    return entry.contains(key) && entry[key].is_array() &&
+           std::ranges::all_of(entry[key], &Json::is_number_unsigned);
+  };
+  return has_sizes("shape") && has_sizes("data_offsets") && entry["data_offsets"].size() == 2 &&
+         entry.contains("dtype") && entry["dtype"].is_string();
+}
+
 void add_file(const fs::path& path, TensorIndex& tensors) {
   const auto file = std::make_shared<const File>(path);
   uint64_t data_offset = 0;
@@ -43,13 +52,11 @@ void add_file(const fs::path& path, TensorIndex& tensors) {
     if (name == "__metadata__") continue;
     StoredTensor tensor{.file = file, .name = name};
     std::pair<uint64_t, uint64_t> range;
-    try {
-      entry.at("dtype").get_to(tensor.type_name);
-      entry.at("shape").get_to(tensor.shape);
-      entry.at("data_offsets").get_to(range);
-    } catch (const Json::exception&) {
+    if (!is_well_formed(entry))
       throw Error("{}: the header's entry for {:?} is malformed", path.string(), name);
-    }
+    entry["dtype"].get_to(tensor.type_name);
+    entry["shape"].get_to(tensor.shape);
+    entry["data_offsets"].get_to(range);
     if (range.first > range.second || range.second > data_bytes) {
       throw Error("{} is cut short: it has {} bytes, and {:?} reaches to byte {}", path.string(),
                   file->size(), name, data_offset + range.second);

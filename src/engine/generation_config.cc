@@ -16,7 +16,8 @@ Json member(const Json& object, const char* key) {
 void add_eos_tokens(const Json& object, std::vector<TokenId>& tokens) {
   // Iterating over one number gives that number, and over null nothing.
   for (const Json& id : member(object, "eos_token_id")) {
-    if (!id.is_number_integer()) throw Error("eos_token_id must be an integer or a list of integers");
+    if (!id.is_number_integer() || id != id.get<TokenId>())
+      throw Error("eos_token_id must be an integer or a list of integers");
     tokens.push_back(id.get<TokenId>());
   }
 }

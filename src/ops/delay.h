@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 
 #include "ops/rows.h"
@@ -18,8 +19,7 @@ struct DelayLine {
     return sizeof(float) * (rollback + 1) * round_up(width, kPanelWidth);
   }
   constexpr float* at(int slot, int position) const {
-    return static_cast<float*>(static_cast<void*>(slots[slot])) +
-           position % (rollback + 1) * round_up(width, kPanelWidth);
+    return std::bit_cast<float*>(slots[slot]) + position % (rollback + 1) * round_up(width, kPanelWidth);
   }
 };
 

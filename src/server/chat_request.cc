@@ -38,7 +38,7 @@ void replace_media(Json& content, bool is_newest_question) {
       part = {{"type", "text"}, {"text", *refusal}};
       continue;
     }
-    const std::string kind = type->find("image") == std::string::npos ? type->substr(0, 60) : "image";
+    const std::string kind = type->contains("image") ? "image" : type->substr(0, 60);
     if (is_newest_question)
       throw Error("the newest user message has a part of type {:?}; only text is supported", kind);
     part = {{"type", "text"}, {"text", fmt::format("[{} omitted: this model reads only text]", kind)}};

@@ -21,7 +21,7 @@ constexpr std::string_view kToolRound = R"([{"role": "user", "content": "u"},
 Json say(const char* role, Json content = "x") { return {{"role", role}, {"content", std::move(content)}}; }
 
 bool has(const std::optional<std::string>& prompt, std::string_view part) {
-  return prompt && prompt->find(part) != std::string::npos;
+  return prompt && prompt->contains(part);
 }
 
 bool shows_both(const std::optional<std::string>& prompt) {

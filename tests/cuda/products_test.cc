@@ -127,11 +127,12 @@ class Products : public DeviceTest {
   Values mixed_experts(Device& device, int rows, int count, int width, int inner, bool gated,
                        const std::function<Matrix(int expert, int outputs, int inputs, bool gated)>& make) {
     const int chosen = count > 8 ? 8 : 2;
-    std::vector<Matrix> matrices;
-    for (int i = 0; i < 2 * count; ++i)
-      matrices.push_back(i < count ? make(i, inner, width, gated) : make(i - count, width, inner, false));
-    std::vector<const Matrix*> all;
-    for (const Matrix& matrix : matrices) all.push_back(&matrix);
+    std::vector<Matrix> matrices(2 * count);
+    std::vector<const Matrix*> all(2 * count);
+    for (int i = 0; i < 2 * count; ++i) {
+      matrices[i] = i < count ? make(i, inner, width, gated) : make(i - count, width, inner, false);
+      all[i] = &matrices[i];
+    }
     const Rows residual = noisy_rows(device, rows, width);
     const auto scratch = [&](int columns) {
       std::byte* memory =

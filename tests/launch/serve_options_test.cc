@@ -20,7 +20,7 @@ testing::AssertionResult refuses(std::string_view line, std::string_view piece) 
     parse(line);
     return testing::AssertionFailure() << "accepted " << line;
   } catch (const Error& error) {
-    const bool says = std::string_view(error.what()).find(piece) != std::string_view::npos;
+    const bool says = std::string_view(error.what()).contains(piece);
     return testing::AssertionResult(says) << error.what();
   }
 }

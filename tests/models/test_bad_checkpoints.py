@@ -55,12 +55,20 @@ def test_cut_weights(folder, length):
     assert "model.safetensors is cut short" in refusal(folder)
 
 
+def header(entries):
+    text = json.dumps(entries).encode()
+    return len(text).to_bytes(8, "little") + text
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"<!DOCTYPE html><html>", "not a safetensors file"),
-        (b"\x07\0\0\0\0\0\0\0" + b'{"a":1}', "malformed"),
+        (header({"a": 1}), "malformed"),
+        (header({"a": {"dtype": "F32", "shape": [0], "data_offsets": [0, 1e93]}}), "malformed"),
+        (header({"a": {"dtype": "F32", "shape": [1.5], "data_offsets": [0, 0]}}), "malformed"),
+        (header({"a": {"dtype": "F32", "shape": [0], "data_offsets": [0]}}), "malformed"),
     ],
 )
 def test_weights_that_are_something_else(folder, content, words):

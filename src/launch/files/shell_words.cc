@@ -132,7 +132,7 @@ void ShellLexer::read_quoted(Fields& fields, char end) {
       read_expansion(fields, false);
       continue;
     }
-    if (peek() == '\\' && std::string_view("$`\"\\").find(peek(1)) != std::string_view::npos) take();
+    if (peek() == '\\' && std::string_view("$`\"\\").contains(peek(1))) take();
     fields.add(take());
   }
   take();
@@ -173,7 +173,7 @@ void ShellLexer::read_expansion(Fields& fields, bool splits) {
   } else {
     take();
     name = take_name();
-    if (name.empty() && std::string_view("@*#?!$").find(peek()) != std::string_view::npos) {
+    if (name.empty() && std::string_view("@*#?!$").contains(peek())) {
       name = text_.substr(position_++, 1);
     }
     if (name.empty()) return fields.add('$');
@@ -207,8 +207,7 @@ std::optional<std::vector<Word>> ShellLexer::expand_braces(std::string_view insi
   const char operation = inner.take();
   if (operation == '?') return values;
   // A variable that was assigned something unknown may or may not be empty.
-  if (std::string_view("-=+").find(operation) == std::string_view::npos ||
-      (!values && variables_.contains(name))) {
+  if (!std::string_view("-=+").contains(operation) || (!values && variables_.contains(name))) {
     return std::nullopt;
   }
   const bool has_value = values && !values->empty() && !(empty_is_unset && values->front().text.empty());

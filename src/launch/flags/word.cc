@@ -26,8 +26,7 @@ Word after_equals(const Word& word) {
 
 std::string shell_quote(std::string_view text) {
   const auto is_plain = [](unsigned char byte) {
-    return std::isalnum(byte) ||
-           std::string_view("_@%+=:,./-").find(static_cast<char>(byte)) != std::string::npos;
+    return std::isalnum(byte) || std::string_view("_@%+=:,./-").contains(static_cast<char>(byte));
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
   const bool escapes = std::ranges::any_of(text, [](unsigned char byte) { return std::iscntrl(byte); });

@@ -56,7 +56,7 @@ bool equal(const Value& left, const Value& right) {
     if (text->size() > kBytesPerStep) Budget::spend_bytes(text->size());
     return text->view() == other->view();
   }
-  if (left.number()) return right.number() && compare_numbers(left, right) == 0;
+  if (left.number()) return right.number() && std::is_eq(compare_numbers(left, right));
   if (const auto* list = left.get_if<List>()) {
     const auto* other = right.get_if<List>();
     return other != nullptr && list->type() == other->type() && list->size() == other->size() &&
@@ -94,10 +94,10 @@ std::partial_ordering compare(const Value& left, const Value& right) {
 Comparison find_comparison(std::string_view symbol) {
   if (symbol == "==") return equal;
   if (symbol == "!=") return [](const Value& a, const Value& b) { return !equal(a, b); };
-  if (symbol == "<") return [](const Value& a, const Value& b) { return compare(a, b) < 0; };
-  if (symbol == "<=") return [](const Value& a, const Value& b) { return compare(a, b) <= 0; };
-  if (symbol == ">") return [](const Value& a, const Value& b) { return compare(a, b) > 0; };
-  if (symbol == ">=") return [](const Value& a, const Value& b) { return compare(a, b) >= 0; };
+  if (symbol == "<") return [](const Value& a, const Value& b) { return std::is_lt(compare(a, b)); };
+  if (symbol == "<=") return [](const Value& a, const Value& b) { return std::is_lteq(compare(a, b)); };
+  if (symbol == ">") return [](const Value& a, const Value& b) { return std::is_gt(compare(a, b)); };
+  if (symbol == ">=") return [](const Value& a, const Value& b) { return std::is_gteq(compare(a, b)); };
   if (symbol == "in") return is_in;
   if (symbol == "not in") return [](const Value& a, const Value& b) { return !is_in(a, b); };
   return nullptr;

@@ -94,7 +94,7 @@ Value format_filter(const Value& subject, const Arguments& arguments) {
 
 Text title_filter(const Text& text) {
   const auto parts_words = [](char32_t code) {
-    return is_space(code) || std::u32string_view(U"-({[<").find(code) != std::u32string_view::npos;
+    return is_space(code) || std::u32string_view(U"-({[<").contains(code);
   };
   return title(text, Case::kUpper, parts_words).as_markup(false);
 }

@@ -57,7 +57,7 @@ List sorted(const List& items, const List& keys, bool descending) {
   std::vector<size_t> order(items.size());
   for (size_t i = 0; i < order.size(); ++i) order[i] = i;
   std::ranges::stable_sort(order, [&](size_t a, size_t b) {
-    return (descending ? compare(keys[b], keys[a]) : compare(keys[a], keys[b])) < 0;
+    return std::is_lt(descending ? compare(keys[b], keys[a]) : compare(keys[a], keys[b]));
   });
   return transformed(List::range(0, 1, order.size()),
                      [&](const Value& i) { return items[order[i.index()]]; });
@@ -178,7 +178,7 @@ Value extreme_filter(const Value& subject, const Arguments& arguments) {
   std::optional<Value> best_key;
   for (const Value& item : iterate(subject)) {
     Value key = path.key_of(item, parameters.flag(0));
-    if (best_key && !((greatest ? compare(*best_key, key) : compare(key, *best_key)) < 0)) continue;
+    if (best_key && !std::is_lt(greatest ? compare(*best_key, key) : compare(key, *best_key))) continue;
     best = item;
     best_key = std::move(key);
   }

@@ -67,7 +67,8 @@ class JsonWriter {
     std::vector<const Dict::Entry*> entries;
     for (const Dict::Entry& entry : dict.entries()) entries.push_back(&entry);
     if (sort_keys_) {
-      std::ranges::stable_sort(entries, [](auto* a, auto* b) { return compare(a->first, b->first) < 0; });
+      std::ranges::stable_sort(entries,
+                               [](auto* a, auto* b) { return std::is_lt(compare(a->first, b->first)); });
     }
     write_members("{", "}", entries.size(), [&](size_t i) {
       const auto& [key, value] = *entries[i];

@@ -18,7 +18,7 @@ bool in_category(char32_t code, std::initializer_list<utf8proc_category_t> categ
 }
 
 bool is_case_ignorable(char32_t code) {
-  return std::u32string_view(U"'.:·‘’").find(code) != std::u32string_view::npos ||
+  return std::u32string_view(U"'.:·‘’").contains(code) ||
          in_category(code, {UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME, UTF8PROC_CATEGORY_CF,
                             UTF8PROC_CATEGORY_LM, UTF8PROC_CATEGORY_SK});
 }

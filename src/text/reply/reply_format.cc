@@ -91,7 +91,7 @@ constexpr CallFormat kCallFormats[] = {
 };
 
 bool lists(std::string_view names, std::string_view name) {
-  return (" " + std::string(names) + " ").find(" " + std::string(name) + " ") != std::string::npos;
+  return (" " + std::string(names) + " ").contains(" " + std::string(name) + " ");
 }
 
 bool ends_with_mark(std::string_view prompt, std::string_view mark) {

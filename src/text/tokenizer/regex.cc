@@ -127,7 +127,7 @@ class Translator {
       out_ += "\\x0B";
     } else if (letter == 'u') {
       out_ += fmt::format("\\x{{{}}}", take(4));
-    } else if (std::string_view("pPx").find(letter) != std::string_view::npos && rest_.starts_with('{')) {
+    } else if (std::string_view("pPx").contains(letter) && rest_.starts_with('{')) {
       take(1);
       braced_escape(letter, take_braced());
     } else {

@@ -158,7 +158,8 @@ TokenDecoder read_decoder(const std::vector<const Json*>& steps) {
       decoder.byte_level = joined = true;
     } else if (type == "Fuse") {
       joined = true;
-    } else if (type == "Strip" && joined && step.at("content") == " " && step.at("stop") == 0) {
+    } else if (type == "Strip" && joined && step.at("content") == " " && step.at("stop") == 0 &&
+               step.at("start").is_number_unsigned()) {
       decoder.stripped_spaces += step.at("start").get<size_t>();
     } else {
       refuse("decoder", step.dump());

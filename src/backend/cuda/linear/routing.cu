@@ -14,7 +14,7 @@ struct Rank {
 
   KRAIT_DEVICE static Rank of(const float* values, int index) {
     const auto bits = std::bit_cast<uint32_t>(values[index]);
-    if (values[index] != values[index]) return {~0U, index};
+    if (!(values[index] <= INFINITY)) return {~0U, index};
     return {bits >> 31 != 0 ? ~bits : bits | 1U << 31, index};
   }
   KRAIT_DEVICE bool beats(Rank other) const {

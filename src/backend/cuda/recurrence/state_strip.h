@@ -88,7 +88,8 @@ struct StripPiece {
   // Of the strip, from each lane's largest finite element.
   KRAIT_DEVICE static float scale_for(float largest) {
     float power = 1;
-    for (float size = warp_max(largest); size > narrow_float(kType).largest; size /= 2) power *= 2;
+    const float size = warp_max(largest);
+    while (size > narrow_float(kType).largest * power) power *= 2;
     return power;
   }
 
