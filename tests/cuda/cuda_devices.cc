@@ -3,10 +3,10 @@
 
 namespace krait {
 
-std::vector<std::string> test_devices() { return {"cuda", "cuda_sm80", "cuda_exact"}; }
+std::vector<std::string> test_devices() { return {"cuda", "cuda_small", "cuda_exact"}; }
 
 std::unique_ptr<Device> make_test_device(const std::string& name, int /*threads*/) {
-  return make_cuda_device({.exact = name == "cuda_exact", .as_sm80 = name != "cuda"});
+  return make_cuda_device({.exact = name == "cuda_exact", .least_shared_memory = name != "cuda"});
 }
 
 }  // namespace krait

@@ -7,9 +7,7 @@ namespace krait::cuda {
 
 Context::Context(const CudaOptions& options)
     : gpu(open_gpu(options.index)), exact(options.exact), queue(options.graphs) {
-  if (!options.as_sm80) return;
-  gpu.capability = 80;
-  gpu.shared_bytes = 99 << 10;  // as on sm_86, sm_89 and sm_120
+  if (options.least_shared_memory) gpu.shared_bytes = 99 << 10;
 }
 
 void Context::begin_step(const Step& next) {

@@ -24,7 +24,7 @@ struct CudaOptions {
   // 16-bit operands, and the size of a step chooses between kernels that round differently.
   bool exact = false;
   bool graphs = true;
-  bool as_sm80 = false;  // use only what every supported GPU has, for testing those paths on a newer one
+  bool least_shared_memory = false;  // as on sm_86, sm_89 and sm_120, for testing their paths on another GPU
 };
 
 // The driver shows no GPU, or cannot be asked.

@@ -26,10 +26,9 @@ T* shared_memory() {
   return reinterpret_cast<T*>(emulator::position.shared);
 }
 
-inline void sync_block() { emulator::meet_at(0, 0, true); }
+inline void sync_block() { emulator::meet_at(0, 0); }
 inline void sync_warp() { emulator::meet_warp(emulator::do_nothing, nullptr); }
-inline void sync_at(int barrier, int threads) { emulator::meet_at(barrier, threads, true); }
-inline void arrive_at(int barrier, int threads) { emulator::meet_at(barrier, threads, false); }
+inline void sync_at(int barrier, int threads) { emulator::meet_at(barrier, threads); }
 
 template <class T>
 T shuffle(T value, int lane) {
@@ -49,10 +48,6 @@ inline uint32_t ballot(bool vote) { return emulator::ballot(vote); }
 template <class T>
 T atomic_add(T* target, T value) {
   return std::exchange(*target, *target + value);
-}
-template <class T>
-T atomic_max(T* target, T value) {
-  return std::exchange(*target, T{std::max(*target, value)});
 }
 inline void fence() {}
 inline float load_fresh(const float* from) { return *from; }

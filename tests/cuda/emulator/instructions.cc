@@ -82,15 +82,9 @@ struct Product {
 
 template <class T>
 void multiply_all(Product* const* lanes) {
-  constexpr int kPerWord = sizeof(uint32_t) / sizeof(T);
-  constexpr int kDepth = 8 * kPerWord;
-  const auto element = [](uint32_t word, int index) {
-    if constexpr (std::is_same_v<T, float>) {
-      return std::bit_cast<float>(word >> 13 << 13);
-    } else {
-      return widen<T>(word >> 16 * index & 0xFFFF);
-    }
-  };
+  constexpr int kPerWord = 2;
+  constexpr int kDepth = 16;
+  const auto element = [](uint32_t word, int index) { return widen<T>(word >> 16 * index & 0xFFFF); };
   float a[16][kDepth];
   float b[kDepth][8];
   for (int lane = 0; lane < kWarpSize; ++lane) {
@@ -171,6 +165,5 @@ template uint32_t narrow<E4M3>(double);
 template uint32_t narrow<E5M2>(double);
 template void multiply_tiles<Bf16>(Float4&, const Words4&, uint32_t, uint32_t);
 template void multiply_tiles<F16>(Float4&, const Words4&, uint32_t, uint32_t);
-template void multiply_tiles<float>(Float4&, const Words4&, uint32_t, uint32_t);
 
 }  // namespace krait::cuda::emulator

@@ -33,7 +33,6 @@ namespace {
 
 constexpr int kMostThreads = 1024;
 constexpr size_t kStackBytes = (192 << 10) + 320;  // so that the stacks' tops fall into different cache sets
-constexpr int kMostPolls = 1 << 24;
 
 struct Copy {
   Words4 words;
@@ -65,7 +64,6 @@ struct Block {
   bool backwards = false;
   int warp_count = 0;
   int living = 0;
-  int polls = 0;
   void* host_top = nullptr;
   Fiber fibers[kMostThreads];
   Warp warps[kMostThreads / kWarpSize];
@@ -127,7 +125,6 @@ void start_fibers() {
 
 void run_block(int threads) {
   block.living = threads;
-  block.polls = 0;
   std::fill_n(block.warps, block.warp_count, Warp{.runnable = ~0U});
   position.thread = block.backwards ? threads - 1 : 0;
   krait_switch_stack(&block.host_top, block.fibers[position.thread].top);
@@ -159,13 +156,13 @@ void run_grid(void (*kernel)(const void*), const LaunchShape& shape, const void*
   operator delete(position.shared, kAlignment);
 }
 
-void meet_at(int number, int threads, bool waits) {
+void meet_at(int number, int threads) {
   Barrier& barrier = block.barriers[number];
-  if (waits) barrier.waiting[position.thread / kWarpSize] |= 1U << position.thread % kWarpSize;
-  if (++barrier.arrived < (threads > 0 ? threads : block.living)) return waits ? suspend() : void();
+  barrier.waiting[position.thread / kWarpSize] |= 1U << position.thread % kWarpSize;
+  if (++barrier.arrived < (threads > 0 ? threads : block.living)) return suspend();
   open(barrier);
   // The warp that came last goes on last, as it would in the next stretch of the same order.
-  if (waits) switch_to(next_thread(false));
+  switch_to(next_thread(false));
 }
 
 void meet_warp(WarpWork work, void* own) {
@@ -177,16 +174,6 @@ void meet_warp(WarpWork work, void* own) {
   work(warp.operands);
   warp.arrived = 0;
   warp.runnable = ~0U;
-}
-
-void yield() {
-  if (++block.polls > kMostPolls) fail("a thread polls for what never comes");
-  const int threads = block.warp_count * kWarpSize;
-  int next = position.thread;
-  do {
-    next = (next + (block.backwards ? threads - 1 : 1)) % threads;
-  } while ((block.warps[next / kWarpSize].runnable >> next % kWarpSize & 1) == 0);
-  switch_to(next);
 }
 
 void start_copy(void* to, const Words4& words) {

@@ -25,14 +25,11 @@ void submit(std::function<void()> work);
 void run_grid(void (*kernel)(const void* arguments), const LaunchShape& shape, const void* arguments);
 
 // `threads` is 0 for all that have not ended.
-void meet_at(int barrier, int threads, bool waits);
+void meet_at(int barrier, int threads);
 
 // Each lane of a warp brings a pointer, and then `work` is called once with all of them.
 using WarpWork = void (*)(void* const* lanes);
 void meet_warp(WarpWork work, void* own);
-
-// Lets the block's other threads run, for one that polls.
-void yield();
 
 // The words arrive as late as they may.
 void start_copy(void* to, const Words4& words);

@@ -38,12 +38,9 @@ KRAIT_DEVICE T* shared_memory() {
 
 KRAIT_DEVICE void sync_block() { __syncthreads(); }
 KRAIT_DEVICE void sync_warp() { __syncwarp(); }
-// Barriers 1 to 15, for `threads` of a block in whole warps. Those that only arrive do not wait.
+// Barriers 1 to 15, for `threads` of a block in whole warps.
 KRAIT_DEVICE void sync_at(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-KRAIT_DEVICE void arrive_at(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 // The whole warp takes part in these.
@@ -57,14 +54,10 @@ KRAIT_DEVICE T shuffle_xor(T value, int mask) {
 }
 KRAIT_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
-// These return the old value.
+// Returns the old value.
 template <class T>
 KRAIT_DEVICE T atomic_add(T* target, T value) {
   return atomicAdd(target, value);
-}
-template <class T>
-KRAIT_DEVICE T atomic_max(T* target, T value) {
-  return atomicMax(target, value);
 }
 // Other blocks see this thread's earlier writes before its later ones.
 KRAIT_DEVICE void fence() { __threadfence(); }
@@ -121,22 +114,18 @@ KRAIT_DEVICE Words4 load_matrices_transposed(const void* row) {
 //   a    = a[r][2c..], a[r + 8][2c..], a[r][2c + 8..], a[r + 8][2c + 8..]
 //   b    = b[2c..][r], b[2c + 8..][r]
 //   sums = sums[r][2c], sums[r][2c + 1], sums[r + 8][2c], sums[r + 8][2c + 1]
-// For float it is sums += a[16][8] b[8][8] with the low 13 bits of each operand ignored, and a word holds
-// element c or c + 4 where the above have a pair.
 template <class T>
 KRAIT_DEVICE void multiply_tiles(Float4& sums, const Words4& a, uint32_t b0, uint32_t b1) {
-#define KRAIT_MMA(shape, type)                                               \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+#define KRAIT_MMA(type)                                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (std::is_same_v<T, Bf16>) {
-    KRAIT_MMA("m16n8k16", "bf16");
-  } else if constexpr (std::is_same_v<T, F16>) {
-    KRAIT_MMA("m16n8k16", "f16");
+    KRAIT_MMA("bf16");
   } else {
-    static_assert(std::is_same_v<T, float>);
-    KRAIT_MMA("m16n8k8", "tf32");
+    static_assert(std::is_same_v<T, F16>);
+    KRAIT_MMA("f16");
   }
 #undef KRAIT_MMA
 }
