@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <cstddef>
 
 #include "ops/rows.h"
@@ -18,8 +17,12 @@ struct DelayLine {
   constexpr size_t slot_bytes() const {
     return sizeof(float) * (rollback + 1) * round_up(width, kPanelWidth);
   }
-  constexpr float* at(int slot, int position) const {
-    return std::bit_cast<float*>(slots[slot]) + position % (rollback + 1) * round_up(width, kPanelWidth);
+  // Of a position's vector, in floats from the slot's start.
+  constexpr int offset_of(int position) const {
+    return position % (rollback + 1) * round_up(width, kPanelWidth);
+  }
+  float* at(int slot, int position) const {
+    return reinterpret_cast<float*>(slots[slot]) + offset_of(position);
   }
 };
 

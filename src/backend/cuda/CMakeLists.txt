@@ -42,8 +42,9 @@ file(GLOB library_calls CONFIGURE_DEPENDS runtime/*.cu)
 add_library(krait_cuda STATIC ${sources} ${library_calls})
 # One unit for each language: nvcc reads the standard headers five times for every one.
 set_target_properties(krait_cuda PROPERTIES
-  CUDA_ARCHITECTURES OFF CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static UNITY_BUILD_BATCH_SIZE 0
-  CUDA_COMPILER_LAUNCHER "${PROJECT_SOURCE_DIR}/cmake/nvcc-with-report;${CMAKE_CUDA_COMPILER_LAUNCHER}")
+  CUDA_ARCHITECTURES OFF CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static UNITY_BUILD_BATCH_SIZE 0)
+set_property(TARGET krait_cuda PROPERTY
+  CUDA_COMPILER_LAUNCHER ${PROJECT_SOURCE_DIR}/cmake/nvcc-with-report ${CMAKE_CUDA_COMPILER_LAUNCHER})
 target_compile_options(krait_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
-target_compile_definitions(krait_cuda PRIVATE KRAIT_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
+target_compile_definitions(krait_cuda PRIVATE KRAIT_CUDA_LIBRARIES="$<TARGET_FILE_DIR:CUDA::cudart_static>")
 target_link_libraries(krait_cuda PUBLIC krait_ops PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

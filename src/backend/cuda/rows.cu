@@ -13,6 +13,10 @@ KRAIT_DEVICE void copy_floats(const float* from, int count, float* to) {
   for (int i = thread_index(); i < count; i += kRowThreads) to[i] = from[i];
 }
 
+KRAIT_DEVICE float* remembered(const DelayLine& line, int slot, int position) {
+  return reinterpret_cast<float*>(line.slots[slot]) + line.offset_of(position);
+}
+
 // Block (c, p) takes every gridDim.y-th piece of copy c.
 struct CopyBytes {
   static constexpr int kThreads = kRowThreads;
@@ -64,8 +68,8 @@ struct Recall {
     if (position == 0) {
       for (int i = thread_index(); i < line.width; i += kThreads) output.row(row)[i] = 0;
     } else {
-      copy_floats(row > own.first_row ? input.row(row - 1) : line.at(own.slot, position - 1), line.width,
-                  output.row(row));
+      copy_floats(row > own.first_row ? input.row(row - 1) : remembered(line, own.slot, position - 1),
+                  line.width, output.row(row));
     }
   }
 };
@@ -81,7 +85,7 @@ struct Remember {
     const int position = step.rows[row].position;
     const Run& own = step.runs[step.rows[row].run];
     if (own.end() - position <= line.rollback + 1)
-      copy_floats(input.row(row), line.width, line.at(own.slot, position));
+      copy_floats(input.row(row), line.width, remembered(line, own.slot, position));
   }
 };
 
