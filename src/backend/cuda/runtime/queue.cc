@@ -93,7 +93,8 @@ void Queue::run_or_replay(const std::string& commands) {
     if (graphs_.size() >= kMostGraphs / 2) graphs_.clear();
   }
   Graph& graph = graphs_[std::hash<std::string>()(commands)];
-  graph.replay&& graph.commands == commands ? graph.replay() : issue_all(commands);
+  if (graph.replay && graph.commands == commands) return graph.replay();
+  issue_all(commands);
   // Making a graph takes milliseconds, so it is done while the GPU has work.
   if (!graph.replay && ++graph.sightings >= kSightingsForGraph) {
     graph.replay = driver::capture([&] { issue_all(commands); });
