@@ -5,8 +5,10 @@ krait_group_by_folder(cuda_devices)
 target_compile_options(cuda_devices PRIVATE -O0)
 target_link_libraries(cuda_devices PUBLIC op_suite)
 
-add_executable(gpu_ops_test)
-target_link_libraries(gpu_ops_test PRIVATE cuda_devices op_suite krait_cuda)
+if(KRAIT_CUDA AND CMAKE_CUDA_COMPILER)
+  add_executable(gpu_ops_test)
+  target_link_libraries(gpu_ops_test PRIVATE cuda_devices op_suite krait_cuda)
+endif()
 
 # The emulator's fibers are written for x86-64, and it has sanitizers of its own.
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 OR KRAIT_SANITIZE)
