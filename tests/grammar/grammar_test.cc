@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <chrono>
 #include <csignal>
 #include <ctime>
 #include <future>
@@ -20,9 +21,10 @@ auto fails_with(const char* cause) {
   return testing::ThrowsMessage<Thrown>(HasSubstr(cause));
 }
 
+// ThreadSanitizer holds a signal back until a call that it intercepts, such as this clock's.
 void spin(double seconds) {
-  for (const std::clock_t start = std::clock(); std::clock() - start < seconds * CLOCKS_PER_SEC;) {
-  }
+  for (const std::clock_t start = std::clock(); std::clock() - start < seconds * CLOCKS_PER_SEC;)
+    std::ignore = std::chrono::steady_clock::now();
 }
 
 void misbehave(const std::string& how) {
