@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".krait-cache";
 constexpr std::string_view kPartialExtension = ".krait-partial";
-constexpr size_t kMaxUnwrittenBytes = size_t{256} << 20;
+constexpr int64_t kMaxUnwrittenBytes = 256 << 20;
 constexpr size_t kMaxHeaderBytes = 256;
 
 std::string header_of(std::string_view name, std::span<const std::byte> bytes) {
@@ -112,7 +112,7 @@ bool FileStore::touch(const std::string& name) {
 
 bool FileStore::is_behind() const {
   const std::scoped_lock lock(mutex_);
-  return unwritten_bytes_ > kMaxUnwrittenBytes;
+  return stats_.unwritten_bytes > kMaxUnwrittenBytes;
 }
 
 bool FileStore::is_failing() const {
@@ -122,7 +122,7 @@ bool FileStore::is_failing() const {
 
 void FileStore::put(std::string name, std::vector<std::byte> bytes) {
   const std::scoped_lock lock(mutex_);
-  unwritten_bytes_ += bytes.size();
+  stats_.unwritten_bytes += std::ssize(bytes);
   writes_.push_back({std::move(name), std::move(bytes)});
   changed_.notify_all();
 }
@@ -179,7 +179,7 @@ void FileStore::write_all() {
     }
     is_failing_ = !failure.empty();
     ++(is_failing_ ? stats_.failures : stats_.files_written);
-    unwritten_bytes_ -= file.bytes.size();
+    stats_.unwritten_bytes -= std::ssize(file.bytes);
     writes_.pop_front();
     changed_.notify_all();
   }

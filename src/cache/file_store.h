@@ -20,6 +20,7 @@ inline constexpr int kCacheFileVersion = 1;
 
 struct DiskStats {
   int64_t bytes = 0;
+  int64_t unwritten_bytes = 0;  // that wait for the writer
   int64_t files_written = 0;
   int64_t files_read = 0;
   int64_t failures = 0;  // files that could not be written, or were not sound when read
@@ -88,7 +89,6 @@ class FileStore {
   Entries entries_;
   Uses uses_;
   std::deque<Write> writes_;  // the first may be in progress
-  size_t unwritten_bytes_ = 0;
   DiskStats stats_;
   bool is_failing_ = false;
   bool stopping_ = false;

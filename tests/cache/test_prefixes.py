@@ -162,7 +162,10 @@ def test_a_state_that_is_not_finite_fails_its_own_request_alone(tiny_model, tmp_
         assert server.metric("matched_tokens_total") - before <= 300
 
 
-def test_long_agent_runs_stay_within_the_budget(tiny_model):
+def test_long_agent_runs_stay_within_the_budget(tiny_model, monkeypatch):
+    # AddressSanitizer would hold freed memory back.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0", prepend=":")
+
     def resident_bytes(server):
         with open(f"/proc/{server.process.pid}/statm") as status:
             return int(status.read().split()[1]) * 4096

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <list>
+#include <thread>
 
 #include "engine/fake_runner.h"
 #include "engine/small_vocabulary.h"
@@ -128,6 +129,9 @@ void run_crowd(int seed, CrowdCounts& counts) {
       --to_come;
     }
     batcher.step();
+    // So that what is found on disk does not depend on the disk's speed.
+    while (batcher.cache().disk_stats().unwritten_bytes > 0)
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
     if (dice.one_in(500)) batcher.cache().flush();
     EXPECT_LE(batcher.cache().stats().snapshots + (has_state ? batcher.load().running : 0), cache.max_states);
     active.remove_if([&](auto& entry) {
