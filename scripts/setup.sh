@@ -126,7 +126,16 @@ build_targets() {
   ninja "$@" | sed -u '/Re-checking globbed directories/d; /^ninja: no work to do/d' || fail "the build failed"
 }
 
-install_dev_tools() { exclusively install_environment dev environment-dev.yml; }
+# conda-forge's gguf is too old to know MXFP4.
+install_dev_environment() {
+  local gguf=gguf==0.19.0
+  install_environment dev environment-dev.yml
+  has_stamp "$root/.env/dev/.gguf" $gguf && return
+  PIP_ROOT_USER_ACTION=ignore "$root/.env/dev/bin/python" -m pip install --quiet $gguf || fail "could not install $gguf"
+  echo $gguf >"$root/.env/dev/.gguf"
+}
+
+install_dev_tools() { exclusively install_dev_environment; }
 
 # configure [CMAKE_OPTION...]
 configure() { exclusively configure_build "$@"; }

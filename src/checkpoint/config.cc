@@ -9,8 +9,13 @@
 namespace krait {
 
 Config Config::from_file(const std::filesystem::path& file, std::string_view overrides) {
-  auto root = std::make_shared<Json>(read_json_file(file));
-  if (!root->is_object()) throw Error("{} does not hold a JSON object", file.string());
+  Json root = read_json_file(file);
+  if (!root.is_object()) throw Error("{} does not hold a JSON object", file.string());
+  return from_json(std::move(root), file.string() + ": ", overrides);
+}
+
+Config Config::from_json(Json object, std::string place, std::string_view overrides) {
+  auto root = std::make_shared<Json>(std::move(object));
   if (!overrides.empty()) {
     const Json patch = parse_json(overrides, "--json-model-override-args");
     if (!patch.is_object()) throw Error("--json-model-override-args must be a JSON object");
@@ -19,7 +24,7 @@ Config Config::from_file(const std::filesystem::path& file, std::string_view ove
       text->merge_patch(patch);
     root->merge_patch(patch);
   }
-  return {std::move(root), file.string() + ": "};
+  return {std::move(root), std::move(place)};
 }
 
 std::vector<std::string> Config::keys() const {
@@ -47,7 +52,9 @@ T Config::read(std::string_view key, std::optional<T> fallback, std::string_view
     if (!fallback) refuse(key, "is missing");
     return *fallback;
   }
-  if (!accepts(*value)) refuse(key, fmt::format("must be {}, not {:.60}", kind, value->dump()));
+  if (!accepts(*value))
+    refuse(key, fmt::format("must be {}, not {:.60}", kind,
+                            value->dump(-1, ' ', false, Json::error_handler_t::replace)));
   return value->get<T>();
 }
 

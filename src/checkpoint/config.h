@@ -23,6 +23,8 @@ class Config {
     return from_file(folder / "config.json", overrides);
   }
   static Config from_file(const std::filesystem::path& file, std::string_view overrides = {});
+  // `place` goes before a key in messages.
+  static Config from_json(Json object, std::string place, std::string_view overrides = {});
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_null(std::string_view key) const;  // for the few keys where that differs from being absent
