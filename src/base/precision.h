@@ -23,7 +23,8 @@ inline constexpr CheckpointScheme kCheckpointSchemes[] = {
     {"fp8", "fp8"},           {"fp8", "modelopt"},          {"w8a8_fp8", "compressed-tensors"},
     {"modelopt", "modelopt"}, {"modelopt_fp8", "modelopt"}, {"compressed-tensors", "compressed-tensors"},
     {"gptq", "gptq"},         {"gptq_marlin", "gptq"},      {"awq", "awq"},
-    {"awq_marlin", "awq"},    {"moe_wna16", "gptq"},        {"moe_wna16", "awq"}};
+    {"awq_marlin", "awq"},    {"moe_wna16", "gptq"},        {"moe_wna16", "awq"},
+    {"gguf", "gguf"}};
 
 // --quantization, applied to weight matrices as they load.
 enum class Quantization : uint8_t { kNone, kInt8, kInt4, kFp8 };
@@ -49,6 +50,7 @@ struct Precision {
   std::optional<KvType> kv;  // --kv-cache-dtype; unset, it follows `compute`
   std::string_view scheme;   // a flag of kCheckpointSchemes, or empty
   StateFormat state;
+  bool deterministic = false;  // no operation may choose its order of summation by the step
 };
 
 }  // namespace krait

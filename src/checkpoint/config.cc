@@ -38,6 +38,8 @@ const Json* Config::find(std::string_view key) const {
   return entry == object_->end() || entry->is_null() ? nullptr : &*entry;
 }
 
+bool Config::is_list(std::string_view key) const { return has(key) && find(key)->is_array(); }
+
 bool Config::is_null(std::string_view key) const { return object_->contains(key) && !has(key); }
 
 void Config::refuse(std::string_view key, std::string_view complaint) const {
@@ -87,7 +89,7 @@ std::vector<std::string> Config::texts(std::string_view key) const {
 std::vector<int> Config::indices(std::string_view key) const {
   return read<std::vector<int>>(key, std::vector<int>(), "a list of whole numbers", [](const Json& value) {
     return value.is_array() && std::ranges::all_of(value, [](const Json& item) {
-             return item.is_number_unsigned() && item <= kMaxSize;
+             return item.is_number_integer() && item >= 0 && item <= kMaxSize;
            });
   });
 }

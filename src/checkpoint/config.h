@@ -19,14 +19,12 @@ class Config {
   static constexpr int kMaxCount = 1 << 13;  // of layers, heads and a head's elements: products fit an int
 
   // `overrides` is a JSON object to merge over the file and over its text_config, or empty.
-  static Config from_folder(const std::filesystem::path& folder, std::string_view overrides = {}) {
-    return from_file(folder / "config.json", overrides);
-  }
   static Config from_file(const std::filesystem::path& file, std::string_view overrides = {});
   // `place` goes before a key in messages.
   static Config from_json(Json object, std::string place, std::string_view overrides = {});
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
+  bool is_list(std::string_view key) const;
   bool is_null(std::string_view key) const;  // for the few keys where that differs from being absent
 
   // Of two spellings of a key, the first if it is there.

@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "checkpoint/quantization_config.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/stored_tensor.h"
 
 namespace krait {
 

@@ -1,13 +1,9 @@
 #include "checkpoint/safetensors.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <numeric>
 #include <set>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/json.h"
 
@@ -88,52 +84,6 @@ std::set<fs::path> shard_paths(const fs::path& folder) {
 }
 
 }  // namespace
-
-DType StoredTensor::type() const {
-  if (type_name == "BF16") return DType::kBF16;
-  if (type_name == "F16") return DType::kF16;
-  if (type_name == "F32") return DType::kF32;
-  refuse(fmt::format("has type {:?}, not BF16, F16 or F32", type_name));
-}
-
-void StoredTensor::refuse(std::string_view complaint) const {
-  throw Error("{}: {} {}", file->path().string(), name, complaint);
-}
-
-void StoredTensor::check(const TensorShape& wanted, size_t element_bytes) const {
-  if (shape != wanted) refuse(fmt::format("has shape {}, but config.json calls for {}", shape, wanted));
-  if (bytes != std::accumulate(shape.begin(), shape.end(), element_bytes, std::multiplies()))
-    refuse(fmt::format("has {} bytes, which does not fit its shape and type", bytes));
-}
-
-std::vector<uint32_t> StoredTensor::to_words(size_t most) const {
-  std::vector<uint32_t> words(std::min<uint64_t>(most, ceil_div(bytes, sizeof(uint32_t))));
-  const std::span out = std::as_writable_bytes(std::span(words));
-  read(0, out.first(std::min<uint64_t>(out.size(), bytes)));
-  return words;
-}
-
-std::vector<float> StoredTensor::to_floats() const {
-  std::vector<std::byte> raw(bytes);
-  read(0, raw);
-  const DType stored = type();
-  std::vector<float> values(bytes / size_of(stored));
-  for (size_t i = 0; i < values.size(); ++i) values[i] = load_as_float(stored, raw.data(), i);
-  return values;
-}
-
-bool StoredTensor::equals(const StoredTensor& other) const {
-  if (type_name != other.type_name || shape != other.shape || bytes != other.bytes) return false;
-  std::string mine;
-  std::string theirs;
-  for (uint64_t done = 0; done < bytes && mine == theirs; done += mine.size()) {
-    mine.resize(std::min<uint64_t>(bytes - done, 1 << 18));
-    theirs.resize(mine.size());
-    read(done, std::as_writable_bytes(std::span(mine)));
-    other.read(done, std::as_writable_bytes(std::span(theirs)));
-  }
-  return mine == theirs;
-}
 
 bool has_safetensors(const fs::path& folder) {
   const std::set<fs::path> files = shard_paths(folder);

@@ -3,6 +3,7 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include "checkpoint/gguf/gguf_file.h"
 #include "cli/device_choice.h"
 
 namespace krait {
@@ -26,18 +27,19 @@ std::filesystem::path find_text_folder(const ServeOptions& options, const std::f
 }
 
 Tokenizer load_tokenizer(const ServeOptions& options, const std::filesystem::path& text_folder) {
-  const bool by_bytes = options.dummy_weights && !std::filesystem::exists(text_folder / "tokenizer.json");
+  const bool by_bytes = options.dummy_weights && !is_gguf(text_folder) &&
+                        !std::filesystem::exists(text_folder / "tokenizer.json");
   return by_bytes ? Tokenizer::of_bytes() : Tokenizer::from_folder(text_folder);
 }
 
 RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder) {
-  // Not inside the braces: if it throws there, GCC 14 destroys `model` twice.
   std::optional<Accelerator> gpu = choose_gpu(options.device);
-  return {.model = {.folder = folder,
+  return {.model = {.checkpoint = folder,
                     .config_overrides = options.json_model_override_args.value_or(""),
                     .precision = options.precision,
                     .kv_scales_file = options.quantization_param_path,
-                    .dummy = options.dummy_weights},
+                    .dummy = options.dummy_weights,
+                    .on_gpu = gpu.has_value()},
           .gpu = std::move(gpu),
           .threads = options.threads,
           .context_length = options.context_length,

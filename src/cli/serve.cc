@@ -1,6 +1,6 @@
 #include <spdlog/spdlog.h>
 
-#include "checkpoint/config.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/hub.h"
 #include "cli/commands.h"
 #include "cli/dry_run.h"
@@ -73,11 +73,12 @@ void run_server(const ServeOptions& options) {
                 {.eos_tokens = config.eos_tokens,
                  .max_queued = options.max_queued_requests.value_or(kDefaultMaxQueued),
                  .seed = options.random_seed,
+                 .repeats_seed = options.precision.deterministic,
                  .cache = cache_options(options, chosen, runner.limits()),
                  .speculation = options.speculation,
                  .on_failure = [&] { server.stop(); }});
   service_options.reply_format = choose_reply_format(options, text_folder);
-  const Config model = Config::from_folder(folder);
+  const Config model = read_config(folder);
   service_options.model_type = model.text("model_type", "");
   if (model.has("architectures")) service_options.architectures = model.texts("architectures");
   Service service(engine, grammars, std::move(service_options));

@@ -7,6 +7,7 @@ namespace {
 
 // Far apart, so that the choices of one seed are not those of the next.
 constexpr uint64_t kSeedStride = 0x9E3779B97F4A7C15;
+constexpr uint64_t kDefaultFixedSeed = 42;  // as in SGLang
 
 GenerationContext make_context(const RunnerLimits& limits, Tokenizer tokenizer, std::vector<TokenId> eos) {
   std::erase_if(eos, [&](TokenId token) { return token < 0 || token >= limits.vocab_size; });
@@ -23,6 +24,8 @@ Engine::Engine(Runner& runner, Tokenizer tokenizer, EngineOptions options)
       batcher_(runner, options.cache, make_drafter(options.speculation.algorithm, runner),
                options.speculation.adaptive),
       seeds_(options.seed.value_or(std::random_device()())),
+      fixed_seed_(options.repeats_seed ? options.seed.value_or(kDefaultFixedSeed)
+                                       : std::optional<uint64_t>()),
       thread_(&Engine::run, this) {}
 
 Engine::~Engine() {
@@ -50,7 +53,7 @@ Job Engine::submit(std::vector<Request> requests, Delivery delivery) {
   }
   std::list<Entry> entries;
   for (Request& request : requests) {
-    const uint64_t seed = request.sampling.seed.value_or(seeds_());
+    const uint64_t seed = request.sampling.seed.value_or(fixed_seed_.value_or(seeds_()));
     const auto shared = std::make_shared<const Request>(std::move(request));
     for (int choice = 0; choice < shared->sampling.choices; ++choice) {
       entries.push_back({Generation(shared, seed + choice * kSeedStride, context_), channel, entries.size()});

@@ -26,6 +26,7 @@ struct EngineOptions {
   std::vector<TokenId> eos_tokens;
   int max_queued = kDefaultMaxQueued;  // unfinished sequences beyond the number of slots
   std::optional<uint64_t> seed;        // of the seeds for requests that bring none
+  bool repeats_seed = false;           // they all get that seed itself
   CacheOptions cache;
   SpeculationOptions speculation;
   std::function<void()> on_failure;  // called on the engine's thread if it can go on no longer
@@ -97,6 +98,7 @@ class Engine {
   std::condition_variable woken_;
   std::list<Entry> arrivals_;
   std::mt19937_64 seeds_;
+  std::optional<uint64_t> fixed_seed_;
   EngineStats stats_;  // `queued` counts the arrivals too
   std::vector<std::promise<void>> flushes_;
   bool stopping_ = false;

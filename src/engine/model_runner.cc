@@ -14,7 +14,8 @@ namespace krait {
 ModelRunner::ModelRunner(const RunnerOptions& options)
     : models_(options, Blueprint::Weights::kRequired),
       plan_(plan_runner(options, models_)),
-      device_(options.gpu ? options.gpu->open(options.model.precision.compute == ComputeType::kFloat32)
+      device_(options.gpu ? options.gpu->open(options.model.precision.compute == ComputeType::kFloat32 ||
+                                              options.model.precision.deterministic)
                           : make_cpu_device(plan_.threads)),
       drafter_(models_.draft ? &models_.draft->model() : models_.target.model().mtp_head()) {
   if (!plan_.shortage.empty()) throw Error("{}", plan_.shortage);

@@ -92,8 +92,8 @@ class Reviewer : FlagReader {
   void read_load_format() {
     const std::string format = text("--load-format").value_or("auto");
     review_.options.dummy_weights = format == "dummy";
-    if (!lists("auto dummy safetensors fastsafetensors instanttensor runai_streamer layered", format))
-      refuse("unsupported-flag", "--load-format", "Krait reads safetensors checkpoints");
+    if (!lists("auto dummy gguf safetensors fastsafetensors instanttensor runai_streamer layered", format))
+      refuse("unsupported-flag", "--load-format", "Krait reads safetensors and GGUF checkpoints");
   }
 
   void read_device() {
@@ -123,6 +123,11 @@ class Reviewer : FlagReader {
     if (lists("half float16", dtype)) precision.compute = ComputeType::kFloat16;
     if (dtype == "bfloat16") precision.compute = ComputeType::kBFloat16;
 
+    precision.deterministic = has("--enable-deterministic-inference");
+    if (precision.deterministic && has("--enable-int8-mamba-checkpoint"))
+      refuse("unsupported-flag", "--enable-int8-mamba-checkpoint",
+             "a rounded snapshot changes the answer, which --enable-deterministic-inference forbids");
+
     const std::string scheme = text("--quantization").value_or("unquant");
     if (scheme == "int8") {
       precision.quantization = Quantization::kInt8;
@@ -133,10 +138,11 @@ class Reviewer : FlagReader {
       precision.scheme = stored->flag;
     } else if (scheme != "unquant") {
       const bool eight_bits = scheme.contains('8') && !scheme.contains('4');
-      refuse("unsupported-value", "--quantization",
-             "Krait reads FP8, GPTQ, AWQ and compressed-tensors checkpoints, and quantizes others to fp8, "
-             "int8 or int4",
-             eight_bits ? "int8" : "int4");
+      refuse(
+          "unsupported-value", "--quantization",
+          "Krait reads FP8, GPTQ, AWQ, compressed-tensors and GGUF checkpoints, and quantizes others to fp8, "
+          "int8 or int4",
+          eight_bits ? "int8" : "int4");
     }
   }
 

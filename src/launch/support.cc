@@ -21,7 +21,8 @@ constexpr Flag kOwnFlags[] = {
 };
 
 constexpr SupportRow kRows[] = {
-    {"--model-path", kHonoured, "a folder, or a name on the Hugging Face hub"},
+    {"--model-path", kHonoured,
+     "a folder, a GGUF file, or a name on the Hugging Face hub, as org/repo or org/repo:Q4_K_M"},
     {"--tokenizer-path", kHonoured, "the tokenizer's folder or hub name, if not the model's"},
     {"--revision", kHonoured, "the model's branch, tag or commit on the hub"},
     {"--download-dir", kHonoured, "where downloads go, in place of the Hugging Face cache"},
@@ -77,6 +78,8 @@ constexpr SupportRow kRows[] = {
     {"--keep-billing-header", kHonoured,
      "show the model Claude Code's billing line, which defeats the cache"},
     {"--sampling-defaults", kHonoured, "model (from generation_config.json) or openai"},
+    {"--enable-deterministic-inference", kHonoured,
+     "the same bits for a request, whatever else the server does"},
     {"--random-seed", kHonoured, "the seed for requests that bring none"},
     {"--incremental-streaming-output", kHonoured, "/generate streams only new text, not all so far"},
     {"--log-level", kHonoured, "debug, info, warning, error or critical"},
@@ -111,8 +114,7 @@ constexpr SupportRow kRows[] = {
     {"--preferred-sampling-params --allow-auto-truncate --stream-response-default-include-usage "
      "--return-input-ids --return-output-ids --enable-strict-thinking --constrained-json-*",
      kRefused, "it changes replies, and Krait does not apply it"},
-    {"--enable-deterministic-inference --rl-on-policy-target", kRefused,
-     "Krait does not promise results that are the same in every batch"},
+    {"--rl-on-policy-target", kRefused, "Krait's kernels do not round as a trainer's do"},
     {"--enable-custom-logit-processor --forward-hooks --tool-server", kRefused,
      "Krait runs no Python code and no tools"},
     {"--enable-return-* --return-hidden-states-mode --return-aux-hidden-state-layer-ids "

@@ -24,7 +24,7 @@ std::vector<LinearModule> regrouped(const std::string& name, int key_heads, cons
 
 std::vector<LinearModule> input_modules(const std::string& module, const GatedDeltaConfig& config) {
   const RecurrenceShape& shape = config.shape;
-  if (!config.stored_by_key_head)
+  if (!config.inputs_by_key_head)
     return {{module + ".in_proj_qkv", shape.convolution().channels},
             {module + ".in_proj_z", shape.values_width()}};
   const int values = shape.values_width() / shape.key_heads;
@@ -33,7 +33,7 @@ std::vector<LinearModule> input_modules(const std::string& module, const GatedDe
 
 std::vector<LinearModule> gate_modules(const std::string& module, const GatedDeltaConfig& config) {
   const RecurrenceShape& shape = config.shape;
-  if (!config.stored_by_key_head)
+  if (!config.gates_by_key_head)
     return {{module + ".in_proj_b", shape.value_heads}, {module + ".in_proj_a", shape.value_heads}};
   const int group = shape.value_heads / shape.key_heads;
   return regrouped(module + ".in_proj_ba", shape.key_heads, {group, group});

@@ -12,7 +12,9 @@ struct GatedDeltaConfig {
   int hidden = 0;
   RecurrenceShape shape;
   float norm_epsilon = 0;
-  bool stored_by_key_head = false;  // in_proj_qkvz and in_proj_ba hold each key head's rows together
+  // Whether in_proj_qkvz and in_proj_ba hold each key head's rows together, in the place of two modules each.
+  bool inputs_by_key_head = false;
+  bool gates_by_key_head = false;
 };
 
 // Gated DeltaNet: a short convolution and a delta-rule state in place of attention.

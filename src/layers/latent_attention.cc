@@ -1,5 +1,8 @@
 #include "layers/latent_attention.h"
 
+#include <array>
+#include <ranges>
+
 namespace krait {
 namespace {
 
@@ -18,12 +21,27 @@ Projection first_query_step(Inventory& inventory, const std::string& module,
           Scratch::kProjected};
 }
 
+// K_h and V_h.
+std::array<TensorPart, 2> expansion_parts(const std::string& module, const LatentAttentionConfig& config,
+                                          int head) {
+  const auto& [heads, latent, plain, rotary, value, interleaved, kv_type] = config.shape;
+  if (config.stored_by_head) {
+    return {{{module + ".k_b_proj.weight", {heads, latent, plain}, head * latent, latent, true},
+             {module + ".v_b_proj.weight", {heads, value, latent}, head * value, value}}};
+  }
+  const std::string name = module + ".kv_b_proj.weight";
+  const int rows = plain + value;
+  return {{{name, {heads * rows, latent}, head * rows, plain},
+           {name, {heads * rows, latent}, head * rows + plain, value}}};
+}
+
 }  // namespace
 
 LatentAttention::LatentAttention(Inventory& inventory, const std::string& module,
                                  const LatentAttentionConfig& config, std::optional<Rotary> rotary)
     : shape_(config.shape),
       scale_(config.scale),
+      path_(config.path),
       query_(first_query_step(inventory, module, config)),
       latent_(inventory, {{module + ".kv_a_proj_with_mqa", shape_.cached_dim()}}, config.hidden,
               Scratch::kLatent, {.bias = config.bias}),
@@ -39,21 +57,16 @@ LatentAttention::LatentAttention(Inventory& inventory, const std::string& module
                            config.query_rank, Scratch::kProjected);
   }
 
-  // One stored matrix is packed twice: whole to expand a prompt, and head by head for decoding.
-  const auto rows = [&](int first, int count, bool transposed, double use) {
-    const TensorPart part{module + ".kv_b_proj.weight",
-                          {shape_.heads * shape_.expanded_dim(), shape_.latent_dim},
-                          first,
-                          count,
-                          transposed};
-    return &inventory.matrix({part}, MatrixRole::kLatent, false, use);
-  };
-  expansion_ = rows(0, 0, false, 0);
-  for (int head = 0; head < shape_.heads; ++head)
-    key_absorbers_.push_back(rows(head * shape_.expanded_dim(), shape_.plain_dim, true, 1));
-  for (int head = 0; head < shape_.heads; ++head)
-    value_expanders_.push_back(
-        rows(head * shape_.expanded_dim() + shape_.plain_dim, shape_.value_dim, false, 1));
+  // The same weights are packed twice: whole to expand a prompt, and head by head for decoding.
+  std::vector<TensorPart> parts;
+  for (int head = 0; head < shape_.heads; ++head) parts.append_range(expansion_parts(module, config, head));
+  expansion_ = &inventory.matrix(parts, MatrixRole::kLatent, false, 0);
+  for (TensorPart keys : parts | std::views::stride(2)) {
+    keys.transposed = !keys.transposed;
+    key_absorbers_.push_back(&inventory.matrix({keys}, MatrixRole::kLatent));
+  }
+  for (const TensorPart& values : parts | std::views::drop(1) | std::views::stride(2))
+    value_expanders_.push_back(&inventory.matrix({values}, MatrixRole::kLatent));
 }
 
 void LatentAttention::forward(Device& device, Rows input, const Norm& norm) const {
@@ -80,6 +93,7 @@ void LatentAttention::attend(Device& device, Rows queries, Rows latents, Rows ou
                            .expansion = *expansion_,
                            .key_absorbers = key_absorbers_,
                            .value_expanders = value_expanders_,
+                           .path = path_,
                            .cache = cache_->get(),
                            .output = output});
 }

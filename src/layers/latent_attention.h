@@ -17,6 +17,9 @@ struct LatentAttentionConfig {
   bool bias = false;
   NormStyle latent_norm;  // of both low-rank steps
   float scale = 1;        // of the scores
+  bool stored_by_head =
+      false;  // as in GGUF, k_b_proj has each K_h transposed and v_b_proj each V_h, in the place of kv_b_proj
+  LatentPath path = LatentPath::kCheaper;
 };
 
 // Multi-head latent attention over a paged cache. With no `rotary` the shared key is used as it is.
@@ -33,6 +36,7 @@ class LatentAttention final : public Layer {
 
   LatentShape shape_;
   float scale_;
+  LatentPath path_;
   Projection query_;
   Norm query_norm_;
   std::optional<Projection> query_up_;

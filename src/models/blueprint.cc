@@ -5,6 +5,8 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/gguf/gguf_file.h"
 #include "models/kv_scales.h"
 #include "models/packing.h"
 
@@ -47,8 +49,8 @@ size_t unit_bytes(const auto& pools) {
 Precision precision_of(const ModelSource& source) {
   Precision precision = source.precision;
   if (precision.scheme != "fp8") return precision;
-  const Config root = Config::from_folder(source.folder, source.config_overrides);
-  if (QuantizationConfig(root, source.folder).method.empty()) {
+  const Config root = read_config(source.checkpoint, source.config_overrides);
+  if (QuantizationConfig(root, source.checkpoint).method.empty()) {
     precision.quantization = Quantization::kFp8;
     precision.scheme = {};
   }
@@ -56,20 +58,23 @@ Precision precision_of(const ModelSource& source) {
 }
 
 Blueprint::Blueprint(const ModelSource& source, Weights weights) {
-  const Config root = Config::from_folder(source.folder, source.config_overrides);
-  QuantizationConfig quantization(root, source.folder);
+  const Config root = read_config(source.checkpoint, source.config_overrides);
+  QuantizationConfig quantization(root, source.checkpoint);
   const Precision precision = precision_of(source);
+  if (is_gguf(source.checkpoint)) quantization.method = "gguf";
   quantization.check_flag(precision.scheme);
   for (QuantizationConfig::Scheme& scheme : quantization.schemes) scheme.coding.reordered &= !source.dummy;
   family_ = root.text("model_type");
   const DType declared = declared_type(root);
   ModelSpec spec{.config = root.text_model(),
                  .kv_type = source.precision.kv.value_or(choose_kv_type(source.precision.compute, declared)),
-                 .wants_mtp = source.mtp};
+                 .wants_mtp = source.mtp,
+                 .deterministic = precision.deterministic};
   const ModelBuilder build = find_family(family_);
-  const bool has_weights = !source.dummy && (weights == Weights::kRequired || has_safetensors(source.folder));
-  stored_ = std::make_unique<StoredWeights>(source.folder,
-                                            has_weights ? read_safetensors(source.folder) : TensorIndex(),
+  const bool reads_weights =
+      !source.dummy && (weights == Weights::kRequired || has_weights(source.checkpoint));
+  stored_ = std::make_unique<StoredWeights>(source.checkpoint,
+                                            reads_weights ? read_tensors(source.checkpoint) : TensorIndex(),
                                             std::move(quantization), declared);
   spec.is_tied = [&](std::string_view head, std::string_view embedding, bool by_default) {
     return is_tied(root, by_default, stored_->tensors(), head, embedding);
@@ -78,27 +83,27 @@ Blueprint::Blueprint(const ModelSource& source, Weights weights) {
   inventory_.state_format = source.precision.state;
   model_ = build(spec, inventory_);
   if (source.mtp &&
-      (inventory_.mtp_tensor.empty() || (has_weights && !stored_->has(inventory_.mtp_tensor)))) {
+      (inventory_.mtp_tensor.empty() || (reads_weights && !stored_->has(inventory_.mtp_tensor)))) {
     throw Error(
         "{} has no head for multi-token prediction; --speculative-algorithm NGRAM works with every model, "
         "and "
         "STANDALONE with a smaller model of the same vocabulary",
-        source.folder.string());
+        source.checkpoint.string());
   }
   read_kv_scales(stored_->tensors(), inventory_);
   if (source.kv_scales_file) read_kv_scales(*source.kv_scales_file, family_, inventory_);
 
-  if (has_weights) {
+  if (reads_weights) {
     stored_->check(inventory_);
     // Overrides may cut a model down on purpose.
     if (source.config_overrides.empty()) stored_->check_all_are_used(inventory_);
   }
-  for (WeightMatrix& matrix : inventory_.matrices) plan_packing(matrix, *stored_, precision);
+  for (WeightMatrix& matrix : inventory_.matrices) plan_packing(matrix, *stored_, precision, source.on_gpu);
 }
 
 bool Blueprint::is_quantized() const {
   return std::ranges::any_of(inventory_.matrices, [](const WeightMatrix& matrix) {
-    return is_scaled(matrix.pieces[0].shape.format);
+    return is_scaled(matrix.pieces[0].shape.format) || matrix.pieces[0].shape.blocks != nullptr;
   });
 }
 

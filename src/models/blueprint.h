@@ -11,12 +11,13 @@
 namespace krait {
 
 struct ModelSource {
-  std::filesystem::path folder;
+  std::filesystem::path checkpoint;
   std::string config_overrides;  // a JSON object, or empty
   Precision precision;
   std::optional<std::filesystem::path> kv_scales_file;
   bool dummy = false;  // make up the weights
   bool mtp = false;    // load the head for multi-token prediction too
+  bool on_gpu = false;
 };
 
 // With `--quantization fp8` told apart: it quantizes a plain checkpoint, and only names the scheme of

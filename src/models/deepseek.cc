@@ -31,7 +31,7 @@ std::unique_ptr<Layer> build_experts(const ModelSpec& spec, Inventory& inventory
 std::unique_ptr<Model> build(const ModelSpec& spec, Inventory& inventory, const Variant& variant) {
   const Config& config = spec.config;
   require_silu(config);
-  LatentAttentionConfig attention = read_latent_attention(spec);
+  LatentAttentionConfig attention = read_latent_attention(spec, DecoderNames().layers + ".0.self_attn");
   const RotaryConfig rotary = read_rope(config, attention.shape.rotary_dim);
   if (2 * std::ssize(rotary.frequencies) != attention.shape.rotary_dim)
     config.refuse("partial_rotary_factor", "must be 1, since qk_rope_head_dim is the rotated part");

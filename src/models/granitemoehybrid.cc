@@ -12,19 +12,20 @@ namespace {
 std::unique_ptr<Layer> build_feed_forward(const ModelSpec& spec, Inventory& inventory,
                                           const std::string& block, float scale) {
   const Config& config = spec.config;
-  const MlpConfig shared{.hidden = config.size("hidden_size"),
-                         .intermediate = config.size("shared_intermediate_size", 1024),
-                         .names = {"input_linear", "input_linear", "output_linear"},
-                         .output_scale = scale};
+  const bool separate = spec.has_tensor(block + ".shared_mlp.gate_proj.weight");  // as GGUF has all its MLPs
+  const MlpConfig shared{
+      .hidden = config.size("hidden_size"),
+      .intermediate = config.size("shared_intermediate_size", 1024),
+      .names = separate ? MlpNames() : MlpNames{"input_linear", "input_linear", "output_linear"},
+      .output_scale = scale};
   if (config.number("num_local_experts") == 0)
     return std::make_unique<Mlp>(inventory, block + ".shared_mlp", shared);
 
   const std::string module = block + ".block_sparse_moe";
   MoeConfig moe =
       read_moe(spec, module, "num_local_experts", {.normalized = true, .scale = scale}, "intermediate_size");
-  moe.router = module + ".router";
-  if (moe.fused_up.empty()) {  // as published
-    moe.router += ".layer";
+  moe.router = module + (moe.fused_up.empty() ? ".router.layer" : ".router");
+  if (moe.fused_up.empty() && !separate) {  // as published
     moe.fused_up = module + ".input_linear.weight";
     moe.fused_down = module + ".output_linear.weight";
   }

@@ -104,8 +104,8 @@ std::unique_ptr<Model> build_kimi_linear(const ModelSpec& spec, Inventory& inven
   for (int i = 0; const bool attends : read_attention_layers(config, linear)) {
     const std::string block = model->block_name(i);
     const std::string module = block + ".self_attn";
-    auto mixer = attends ? std::make_unique<LatentAttention>(inventory, module, read_latent_attention(spec),
-                                                             std::nullopt)
+    auto mixer = attends ? std::make_unique<LatentAttention>(
+                               inventory, module, read_latent_attention(spec, module), std::nullopt)
                          : build_delta(spec, inventory, module, norm);
     model->add_block(block, std::move(mixer), build_feed_forward(spec, inventory, block, sparse[i++]));
   }

@@ -4,7 +4,7 @@
 
 namespace krait {
 
-LatentAttentionConfig read_latent_attention(const ModelSpec& spec) {
+LatentAttentionConfig read_latent_attention(const ModelSpec& spec, const std::string& module) {
   const Config& config = spec.config;
   if (config.has("index_topk"))
     config.refuse("index_topk", "asks for sparse attention, which is not implemented");
@@ -19,7 +19,9 @@ LatentAttentionConfig read_latent_attention(const ModelSpec& spec) {
           .query_rank = config.size("q_lora_rank", 0),
           .bias = config.flag("attention_bias", false),
           .latent_norm = {.epsilon = 1e-6F},  // the models' code does not pass rms_norm_eps to these
-          .scale = 1 / std::sqrt(static_cast<float>(shape.query_dim()))};
+          .scale = 1 / std::sqrt(static_cast<float>(shape.query_dim())),
+          .stored_by_head = spec.has_tensor(module + ".k_b_proj.weight"),
+          .path = spec.deterministic ? LatentPath::kAbsorbed : LatentPath::kCheaper};
 }
 
 }  // namespace krait

@@ -7,6 +7,6 @@ namespace krait {
 
 // Latent attention in DeepSeek's keys. How it rotates, and what that does to the scale, is left to the
 // family.
-LatentAttentionConfig read_latent_attention(const ModelSpec& spec);
+LatentAttentionConfig read_latent_attention(const ModelSpec& spec, const std::string& module);
 
 }  // namespace krait

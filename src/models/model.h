@@ -34,6 +34,7 @@ struct ModelSpec {
   Config config;  // of the text model
   KvType kv_type = KvType::kBF16;
   bool wants_mtp = false;
+  bool deterministic = false;
   // Some checkpoints that tie the head store it as well. If it differs from the embedding, it is used.
   std::function<bool(std::string_view head, std::string_view embedding, bool by_default)> is_tied;
   // For choosing between two spellings. With config.json alone it knows of no tensor.

@@ -16,6 +16,7 @@ struct Run {
   bool dequantized = false;
 
   bool takes(const Run& next) const {
+    if (form.blocks != next.form.blocks) return false;
     if (!form.coding || !next.form.coding)
       return !form.coding && !next.form.coding && dequantized == next.dequantized;
     return form.coding->int4 == next.form.coding->int4 &&
@@ -34,12 +35,21 @@ struct Run {
 
 Run dequantized_run(int rows) { return {.rows = rows, .dequantized = true}; }
 
-std::vector<Run> find_runs(const WeightMatrix& matrix, const StoredWeights& stored) {
+bool needs_float_input(MatrixRole role, const Precision& precision) {
+  return role == MatrixRole::kGate || precision.compute == ComputeType::kFloat32;
+}
+
+std::vector<Run> find_runs(const WeightMatrix& matrix, const StoredWeights& stored,
+                           const Precision& precision, bool on_gpu) {
+  // The scales of a transposed part would run across the matrix's rows.
+  const bool transposed = std::ranges::any_of(matrix.parts, &TensorPart::transposed);
   std::vector<Run> runs;
   for (const TensorPart& part : matrix.parts) {
     Run run{stored.form_of(part, matrix.role), part.matrix_rows()};
-    // The scales of a transposed part would run across the matrix's rows.
-    if (run.form.coding && part.transposed) run = dequantized_run(run.rows);
+    if (run.form.coding && transposed) run = dequantized_run(run.rows);
+    if (run.form.blocks != nullptr && (transposed || needs_float_input(matrix.role, precision)))
+      run = dequantized_run(run.rows);
+    if (run.form.blocks != nullptr && on_gpu) run.form = {DType::kF16};
     if (!runs.empty() && runs.back().takes(run)) {
       runs.back().append(run);
     } else {
@@ -57,8 +67,9 @@ bool can_be_pieces(const std::vector<Run>& runs, const MatrixShape& whole) {
 
 // --quantization applies only to what is stored as plain numbers.
 WeightFormat choose_format(const Run& run, MatrixRole role, const Precision& precision) {
-  const bool float_input = role == MatrixRole::kGate || precision.compute == ComputeType::kFloat32;
+  const bool float_input = needs_float_input(role, precision);
   if (run.dequantized) return WeightFormat::kF32;
+  if (run.form.blocks != nullptr) return WeightFormat::kBlocks;
   if (run.form.coding) {
     if (!run.form.coding->int4) return WeightFormat::kScaledFP8;
     return float_input ? WeightFormat::kScaledInt4 : WeightFormat::kScaledInt4Dot;
@@ -78,13 +89,16 @@ WeightFormat choose_format(const Run& run, MatrixRole role, const Precision& pre
 
 }  // namespace
 
-void plan_packing(WeightMatrix& matrix, const StoredWeights& stored, const Precision& precision) {
+void plan_packing(WeightMatrix& matrix, const StoredWeights& stored, const Precision& precision,
+                  bool on_gpu) {
   const MatrixShape& whole = matrix.packed.shape;
-  std::vector<Run> runs = find_runs(matrix, stored);
+  std::vector<Run> runs = find_runs(matrix, stored, precision, on_gpu);
   if (runs.size() > 1 && !can_be_pieces(runs, whole)) runs = {dequantized_run(whole.rows())};
   for (const Run& run : runs) {
     MatrixShape shape = runs.size() == 1 ? whole : MatrixShape{run.rows, whole.inputs};
     shape.format = choose_format(run, matrix.role, precision);
+    shape.blocks = run.form.blocks;
+    shape.scaling.reordered = run.form.reordered;
     if (const auto& coding = run.form.coding) {
       shape.scaling = {.span = coding->block_inputs == Coding::kWhole ? round_up(whole.inputs, kGroupSize)
                                                                       : coding->block_inputs,

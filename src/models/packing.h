@@ -6,8 +6,9 @@
 
 namespace krait {
 
-// Fills in the shapes of matrix.pieces. Parts that no one format holds become separate pieces.
-void plan_packing(WeightMatrix& matrix, const StoredWeights& stored, const Precision& precision);
+// Fills in the shapes of matrix.pieces. Parts that no one format holds become separate pieces. A GPU gets
+// GGUF's blocks as float16.
+void plan_packing(WeightMatrix& matrix, const StoredWeights& stored, const Precision& precision, bool on_gpu);
 
 // Packs the pieces as planned, and sets matrix.packed.
 void pack(WeightMatrix& matrix, StoredWeights& stored, Device& device);

@@ -19,17 +19,20 @@ std::vector<bool> read_full_attention_layers(const Config& config) {
   return attends;
 }
 
-GatedDeltaConfig read_gated_delta(const Config& config, QwenVariant variant) {
+GatedDeltaConfig read_gated_delta(const ModelSpec& spec, const std::string& module, QwenVariant variant) {
+  const Config& config = spec.config;
   const int key_heads = config.count("linear_num_key_heads");
-  return {.hidden = config.size("hidden_size"),
-          .shape = {.key_heads = key_heads,
-                    .value_heads =
-                        read_multiple(config, "linear_num_value_heads", "linear_num_key_heads", key_heads),
-                    .key_dim = config.count("linear_key_head_dim", 128),
-                    .value_dim = config.count("linear_value_head_dim", 128),
-                    .taps = config.size("linear_conv_kernel_dim", 4, kMaxConvolutionTaps)},
-          .norm_epsilon = read_norm_style(config).epsilon,
-          .stored_by_key_head = variant == QwenVariant::kNext};
+  return {
+      .hidden = config.size("hidden_size"),
+      .shape = {.key_heads = key_heads,
+                .value_heads =
+                    read_multiple(config, "linear_num_value_heads", "linear_num_key_heads", key_heads),
+                .key_dim = config.count("linear_key_head_dim", 128),
+                .value_dim = config.count("linear_value_head_dim", 128),
+                .taps = config.size("linear_conv_kernel_dim", 4, kMaxConvolutionTaps)},
+      .norm_epsilon = read_norm_style(config).epsilon,
+      .inputs_by_key_head = variant == QwenVariant::kNext && !spec.has_tensor(module + ".in_proj_qkv.weight"),
+      .gates_by_key_head = variant == QwenVariant::kNext};
 }
 
 std::unique_ptr<Layer> build_feed_forward(const ModelSpec& spec, Inventory& inventory,
@@ -69,8 +72,8 @@ std::unique_ptr<Model> build_hybrid(const ModelSpec& spec, Inventory& inventory,
     if (attends) {
       mixer = std::make_unique<Attention>(inventory, block + ".self_attn", attention, model->rotary());
     } else {
-      mixer =
-          std::make_unique<GatedDelta>(inventory, block + ".linear_attn", read_gated_delta(config, variant));
+      const std::string module = block + ".linear_attn";
+      mixer = std::make_unique<GatedDelta>(inventory, module, read_gated_delta(spec, module, variant));
     }
     model->add_block(block, std::move(mixer), build_feed_forward(spec, inventory, block, i++, variant));
   }

@@ -96,6 +96,9 @@ RotaryConfig read_rope(const Config& config, int head_dim, double default_share,
     apply_llama3(rope, trained_length, rotary);
   } else if (type == "yarn") {
     apply_yarn(rope, trained_length, base, rotary);
+  } else if (type == "listed") {  // GGUF's form of llama3
+    const std::vector<float> factors = rope.floats("factors", rotary.frequencies);
+    std::ranges::transform(rotary.frequencies, factors, rotary.frequencies.begin(), std::divides());
   } else if (type != "default") {
     rope.refuse("rope_type", fmt::format("is {:?}; default, linear, llama3 and yarn are implemented", type));
   }

@@ -32,6 +32,18 @@ RowSource codes_of(const std::shared_ptr<const QuantizedReader>& reader, const T
           .order = reader->order()};
 }
 
+RowSource in_input_order(const RowSource& source) {
+  return {source.type, source.rows, [source](int first_row, std::span<std::byte> out) {
+            const size_t size = size_of(source.type);
+            std::vector<std::byte> stored(out.size());
+            source.read(first_row, stored);
+            for (size_t first = 0; first < out.size(); first += source.order.size() * size) {
+              for (size_t i = 0; i < source.order.size(); ++i)
+                std::copy_n(&stored[first + i * size], size, &out[first + source.order[i] * size]);
+            }
+          }};
+}
+
 RowSource transposed(const RowSource& source, size_t columns) {
   const size_t rows = source.rows;
   const size_t size = size_of(source.type);
@@ -47,9 +59,9 @@ RowSource transposed(const RowSource& source, size_t columns) {
 
 }  // namespace
 
-StoredWeights::StoredWeights(std::filesystem::path folder, TensorIndex tensors,
+StoredWeights::StoredWeights(std::filesystem::path checkpoint, TensorIndex tensors,
                              QuantizationConfig quantization, DType declared)
-    : folder_(std::move(folder)),
+    : checkpoint_(std::move(checkpoint)),
       tensors_(std::move(tensors)),
       quantization_(std::move(quantization)),
       declared_(declared) {}
@@ -58,13 +70,15 @@ bool StoredWeights::has(std::string_view name) const {
   return tensors_.contains(name) || QuantizedTensor::find_packed(tensors_, name) != nullptr;
 }
 
-const StoredTensor& StoredWeights::find_plain(const TensorPart& part) const {
+const StoredTensor& StoredWeights::find_single(const TensorPart& part) const {
   const auto entry = tensors_.find(part.name);
   if (entry == tensors_.end()) {
-    throw Error("{} lacks the tensor {}, which its config.json calls for", folder_.string(), part.name);
+    throw Error("{} lacks the tensor {}, which its config calls for", checkpoint_.string(), part.name);
   }
-  entry->second.check(part.shape, size_of(entry->second.type()));
-  return entry->second;
+  const StoredTensor& tensor = entry->second;
+  tensor.blocks != nullptr ? tensor.check_shape(part.shape)
+                           : tensor.check(part.shape, size_of(tensor.type()));
+  return tensor;
 }
 
 void StoredWeights::check(const Inventory& inventory) {
@@ -75,12 +89,12 @@ void StoredWeights::check(const Inventory& inventory) {
       } else if (const auto tensor = QuantizedTensor::find(tensors_, quantization_, part.name, part.shape)) {
         quantized_.emplace(part.name, Quantized{*tensor, 1});
       } else {
-        find_plain(part);
+        find_single(part);
       }
     }
   }
   for (const WeightVector& vector : inventory.vectors) {
-    for (const TensorPart& part : vector.parts) find_plain(part);
+    for (const TensorPart& part : vector.parts) find_single(part);
   }
 }
 
@@ -89,7 +103,7 @@ void StoredWeights::check_all_are_used(const Inventory& inventory) const {
   const auto visit = [&](const auto& weights) {
     for (const auto& weight : weights) {
       for (const TensorPart& part : weight.parts) {
-        if (!quantized_.contains(part.name)) used.insert(&find_plain(part));
+        if (!quantized_.contains(part.name)) used.insert(&find_single(part));
       }
     }
   };
@@ -107,7 +121,7 @@ void StoredWeights::check_all_are_used(const Inventory& inventory) const {
         is_filler(tensor)) {
       continue;
     }
-    throw Error("{} holds the tensor {:?}, which its config.json has no place for", folder_.string(),
+    throw Error("{} holds the tensor {:?}, which its config has no place for", checkpoint_.string(),
                 tensor.name);
   }
 }
@@ -118,24 +132,35 @@ StoredForm StoredWeights::form_of(const TensorPart& part, MatrixRole role) const
     return {declared_, usually_quantized ? quantization_.expected_coding(part.name) : std::nullopt};
   }
   const auto entry = quantized_.find(part.name);
-  if (entry == quantized_.end()) return {find_plain(part).type()};
-  return {.coding = entry->second.tensor.coding, .tensor = &entry->second.tensor};
+  if (entry != quantized_.end())
+    return {.coding = entry->second.tensor.coding, .tensor = &entry->second.tensor};
+  const StoredTensor& tensor = find_single(part);
+  if (tensor.blocks == nullptr) return {tensor.type()};
+  return {.blocks = tensor.blocks, .reordered = !tensor.column_order.empty()};
 }
 
 std::vector<float> StoredWeights::values_of(const TensorPart& part) const {
   if (tensors_.empty()) return RandomWeights::values_of(part);
-  const std::vector<float> stored = find_plain(part).to_floats();
+  const std::vector<float> stored = find_single(part).to_floats();
   const float* first = &stored[part.first_row * part.columns()];
   return {first, first + part.rows() * part.columns()};
 }
 
-RowSource StoredWeights::plain_rows(const TensorPart& part) const {
-  const StoredTensor& tensor = find_plain(part);
-  const size_t row_bytes = part.columns() * size_of(tensor.type());
-  return {tensor.type(), static_cast<int>(part.rows()),
-          [&tensor, &part, row_bytes](int row, std::span<std::byte> out) {
-            tensor.read((part.first_row + row) * row_bytes, out);
-          }};
+RowSource StoredWeights::single_rows(const TensorPart& part, WeightFormat format) const {
+  const StoredTensor& tensor = find_single(part);
+  const size_t row_bytes = tensor.bytes / (part.elements() / part.columns());
+  RowSource rows{.rows = static_cast<int>(part.rows()),
+                 .read =
+                     [&tensor, &part, row_bytes](int row, std::span<std::byte> out) {
+                       tensor.read((part.first_row + row) * row_bytes, out);
+                     },
+                 .order = tensor.column_order};
+  if (tensor.blocks != nullptr)
+    return format == WeightFormat::kBlocks
+               ? rows
+               : dequantized(rows, *tensor.blocks, static_cast<int>(part.columns()));
+  rows.type = tensor.type();
+  return rows.order.empty() ? rows : in_input_order(rows);
 }
 
 RowSource StoredWeights::take_rows(const TensorPart& part, MatrixRole role, WeightFormat format) {
@@ -143,7 +168,7 @@ RowSource StoredWeights::take_rows(const TensorPart& part, MatrixRole role, Weig
   if (tensors_.empty()) {
     rows = random_.rows_of(part, role, format, declared_);
   } else if (const auto entry = quantized_.find(part.name); entry == quantized_.end()) {
-    rows = plain_rows(part);
+    rows = single_rows(part, format);
   } else {
     auto& [tensor, parts_left, reader] = entry->second;
     if (!reader) reader = std::make_shared<const QuantizedReader>(tensor);

@@ -18,6 +18,8 @@ struct StoredForm {
   DType type = DType::kF32;  // unless it has a coding
   std::optional<Coding> coding;
   const QuantizedTensor* tensor = nullptr;  // null too if the form is only expected
+  const BlockType* blocks = nullptr;
+  bool reordered = false;  // the blocks' weights are not in the order of the inputs
 };
 
 // Finds, checks and reads what an inventory asks of a checkpoint.
@@ -25,7 +27,7 @@ class StoredWeights {
  public:
   // With no tensors it tells what to expect, from `quantization` and the `declared` type, and makes up
   // weights of that form.
-  StoredWeights(std::filesystem::path folder, TensorIndex tensors, QuantizationConfig quantization,
+  StoredWeights(std::filesystem::path checkpoint, TensorIndex tensors, QuantizationConfig quantization,
                 DType declared);
 
   const TensorIndex& tensors() const { return tensors_; }
@@ -37,7 +39,7 @@ class StoredWeights {
 
   StoredForm form_of(const TensorPart& part, MatrixRole role) const;
   std::vector<float> values_of(const TensorPart& part) const;
-  // Once for each part of each matrix. For a scaled format it gives codes, and otherwise numbers.
+  // Once for each part of each matrix. For kBlocks and scaled formats it gives codes, and otherwise numbers.
   RowSource take_rows(const TensorPart& part, MatrixRole role, WeightFormat format);
 
  private:
@@ -47,10 +49,11 @@ class StoredWeights {
     std::shared_ptr<const QuantizedReader> reader;  // from the first part that is taken to the last
   };
 
-  const StoredTensor& find_plain(const TensorPart& part) const;
-  RowSource plain_rows(const TensorPart& part) const;
+  // For what is stored as a single tensor.
+  const StoredTensor& find_single(const TensorPart& part) const;
+  RowSource single_rows(const TensorPart& part, WeightFormat format) const;
 
-  std::filesystem::path folder_;
+  std::filesystem::path checkpoint_;
   TensorIndex tensors_;
   QuantizationConfig quantization_;
   DType declared_;

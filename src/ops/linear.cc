@@ -54,7 +54,11 @@ size_t MatrixShape::packed_bytes() const {
 }
 
 size_t MatrixShape::streamed_bytes() const {
-  size_t row_bytes = group_bytes(format) * ceil_div(inputs, kGroupSize);
+  const int groups = ceil_div(inputs, kGroupSize);
+  size_t row_bytes = group_bytes(format) * groups;
+  if (blocks != nullptr)
+    row_bytes = blocks->coding.group_bytes() * groups +
+                blocks->coding.span_scale_bytes() * ceil_div(groups, kSpanGroups);
   if (is_scaled(format)) row_bytes += scaling.scale_bytes() * ceil_div(inputs, scaling.span);
   return row_bytes * round_up(outputs, kPanelWidth) * (gated ? 2 : 1);
 }
@@ -134,6 +138,22 @@ RowSource dequantized(RowSource codes, WeightFormat format, int inputs) {
         weights[codes.order.empty() ? i : codes.order[i]] = scale.factor * code + scale.offset;
       }
       std::memcpy(&out[sizeof(float) * row * inputs], weights.data(), sizeof(float) * inputs);
+    }
+  };
+  return {.type = DType::kF32, .rows = rows, .read = read};
+}
+
+RowSource dequantized(RowSource blocks, const BlockType& type, int inputs) {
+  const int rows = blocks.rows;
+  const auto read = [blocks = std::move(blocks), &type, inputs](int first_row, std::span<std::byte> out) {
+    std::vector<std::byte> stored(type.bytes_of(out.size() / sizeof(float)));
+    blocks.read(first_row, stored);
+    std::vector<float> weights(inputs);
+    for (size_t first = 0; first < out.size() / sizeof(float); first += inputs) {
+      dequantize_blocks(type, &stored[type.bytes_of(first)], weights);
+      for (int i = 0; i < inputs; ++i)
+        std::memcpy(&out[sizeof(float) * (first + (blocks.order.empty() ? i : blocks.order[i]))], &weights[i],
+                    sizeof(float));
     }
   };
   return {.type = DType::kF32, .rows = rows, .read = read};

@@ -6,12 +6,11 @@
 #include <span>
 #include <vector>
 
+#include "base/block_types.h"
 #include "base/dtype.h"
 #include "ops/rows.h"
 
 namespace krait {
-
-inline constexpr int kGroupSize = 32;  // weights of a row that share one scale
 
 enum class WeightFormat : uint8_t {
   kF32,
@@ -24,6 +23,8 @@ enum class WeightFormat : uint8_t {
   // apply the second to the largest outputs, so a pass reads half the bytes and the likely tokens still
   // get 8-bit logits.
   kInt4Refined,
+  // The codes and scales of a GGUF type, unchanged. The input may be quantized as for kInt4. Not on a GPU.
+  kBlocks,
   // The codes of a quantized checkpoint, unchanged, with a Scale for each span of a row.
   kScaledFP8,      // a code is an E4M3 number
   kScaledInt4,     // a code is a nibble less 8
@@ -42,7 +43,7 @@ struct Scale {
 struct Scaling {
   int span = kGroupSize;   // consecutive codes of a row that share a Scale: a multiple of kGroupSize
   bool offsets = false;    // or else all are zero. Only 4-bit codes have them.
-  bool reordered = false;  // the codes of a row are not in the order of the inputs
+  bool reordered = false;  // the codes of a row are not in the order of the inputs; this is for kBlocks too
 
   size_t scale_bytes() const { return sizeof(float) * (offsets ? 2 : 1); }
 };
@@ -53,6 +54,7 @@ struct MatrixShape {
   bool gated = false;  // there are 2 * outputs rows, gates and then values: y = silu(gate) * value
   WeightFormat format = WeightFormat::kF32;
   Scaling scaling;
+  const BlockType* blocks = nullptr;  // of kBlocks
 
   size_t packed_bytes() const;
   // What one product reads from memory.
@@ -77,6 +79,7 @@ struct RowSource {
   // Fills `out` with whole rows from `first_row` on. Several threads call it at once.
   std::function<void(int first_row, std::span<std::byte> out)> read;
 
+  // For kBlocks `read` gives the blocks as a file has them.
   // For a scaled format `read` gives codes: a byte each, or nibbles, low first, with each row padded to whole
   // 32-bit words. Code i of a row goes with input order[i], or if `order` is empty with input i.
   // Without `scale`, `read` gives plain numbers, which pack() rounds. That takes an fp8_by_rows() shape.
@@ -98,6 +101,7 @@ RowSource as_codes(RowSource source, const MatrixShape& shape);
 
 // The float32 weights that a source of codes stands for.
 RowSource dequantized(RowSource codes, WeightFormat format, int inputs);
+RowSource dequantized(RowSource blocks, const BlockType& type, int inputs);
 
 // output = scales * (weights * norm(input) + bias), then the gate or the activation.
 struct LinearOp {

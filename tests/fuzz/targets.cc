@@ -78,7 +78,7 @@ void fuzz_checkpoint(std::string_view input) {
     const std::string length(reinterpret_cast<const char*>(&size), sizeof size);
     fs::resize_file(folder.write("model.safetensors", length + std::string(input)), 16 << 20);
   }
-  Blueprint({.folder = folder.path}, Blueprint::Weights::kIfPresent).footprint();
+  Blueprint({.checkpoint = folder.path}, Blueprint::Weights::kIfPresent).footprint();
 }
 
 // The file's suffix, and its text.

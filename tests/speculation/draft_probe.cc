@@ -24,7 +24,7 @@ using Tokens = std::vector<TokenId>;
 constexpr int kRollback = 4;
 
 RunnerOptions options_for(const char* folder, DType state_type, int rollback) {
-  return {.model = {.folder = folder,
+  return {.model = {.checkpoint = folder,
                     .precision = {.compute = ComputeType::kFloat32,
                                   .state = {.type = state_type, .rollback = rollback}}},
           .threads = 1,

@@ -17,15 +17,6 @@ void read_pairs(const std::byte* panel, int row, std::span<float> out) {
     out[i] = hwy::F32FromBF16(pairs[i / 2 * kPanelWidth + row].values[i % 2]);
 }
 
-template <class Block>
-void add_quantized(const std::byte* panel, int row, std::span<float> out) {
-  const auto* block = reinterpret_cast<const Block*>(panel);
-  for (size_t first = 0; first < out.size(); first += kGroupSize, ++block) {
-    const float scale = hwy::F32FromF16(block->scales[row]);
-    for (int i = 0; i < kGroupSize; ++i) out[first + i] += scale * static_cast<float>(block->code(row, i));
-  }
-}
-
 template <class Codes>
 void read_scaled(const Matrix& table, const std::byte* panel, int row, std::span<float> out) {
   const PanelLayout layout(table.shape);
@@ -53,12 +44,12 @@ void read_row(const Matrix& table, const PanelLayout& layout, const std::byte* p
     case WeightFormat::kBF16Dot:
       return read_pairs(panel, row, out);
     case WeightFormat::kInt8:
-      return add_quantized<Int8Block>(panel, row, out);
-    case WeightFormat::kInt4Refined:
-      add_quantized<Int4Block>(panel + layout.panels * layout.panel_bytes, row, out);
-      [[fallthrough]];
     case WeightFormat::kInt4:
-      return add_quantized<Int4Block>(panel, row, out);
+    case WeightFormat::kBlocks:
+      return add_packed_row(*layout.blocks, panel, row, out);
+    case WeightFormat::kInt4Refined:
+      add_packed_row(*layout.blocks, panel + layout.panels * layout.panel_bytes, row, out);
+      return add_packed_row(*layout.blocks, panel, row, out);
     case WeightFormat::kScaledFP8:
       return read_scaled<FP8Codes>(table, panel, row, out);
     case WeightFormat::kScaledInt4:

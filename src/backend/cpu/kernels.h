@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/memory.h"
+#include "backend/cpu/product_kernel.h"
 #include "backend/cpu/thread_pool.h"
 #include "ops/device.h"
 
@@ -25,10 +26,11 @@ struct AttentionTask {
 
 // How one product of several is cut into tasks.
 struct ProductPlan {
-  const LinearOp* op = nullptr;
+  LinearOp op;
+  const ProductKernel* kernel = nullptr;
   int tiles = 0;       // of input rows
   int blocks = 0;      // of tiles
-  int spacing = 0;     // tasks in a block, and the distance between a task's two panels
+  int spacing = 0;     // tasks in a block, and the distance between a task's panels
   int first_tile = 0;  // counted over all the products
   int first_task = 0;
   size_t first_input = 0;  // in bytes
@@ -57,6 +59,10 @@ Matrix pack(Context& context, const MatrixShape& shape, std::span<const RowSourc
             std::byte* memory);
 Matrix pack_scaled(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
                    std::byte* memory);
+Matrix pack_blocks(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
+                   std::byte* memory);
+// Adds one row of a panel of such blocks to `out`, which has whole groups.
+void add_packed_row(const BlockType& type, const std::byte* panel, int row, std::span<float> out);
 void embed(Context& context, const Matrix& table, float scale, Rows output);
 void linears(Context& context, std::span<const LinearOp> ops);
 void experts(Context& context, const ExpertsOp& op);

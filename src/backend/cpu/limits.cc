@@ -7,8 +7,8 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/limits.cc"
 #include <hwy/foreach_target.h>
 
+#include "backend/cpu/integer_dot-inl.h"
 #include "backend/cpu/panel_product-inl.h"
-#include "backend/cpu/quantized_product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
@@ -88,10 +88,10 @@ double float_rate(Context& context) {
 }
 
 double arithmetic_rate(Context& context, WeightFormat format) {
-  if (format == WeightFormat::kInt8 || format == WeightFormat::kInt4 ||
+  if (format == WeightFormat::kInt8 || format == WeightFormat::kInt4 || format == WeightFormat::kBlocks ||
       format == WeightFormat::kScaledInt4Dot) {
     return multiply_adds_per_second(context, kInts, kQuad, [](Ints operand, Ints sum) KRAIT_INLINE_LAMBDA {
-      return IntegerDot<Int4Block>::add(hn::BitCast(ByteTag(), sum), operand, sum);
+      return IntegerDot<false>::add(hn::BitCast(kBytes, sum), operand, sum);
     });
   }
 #if HWY_NATIVE_DOT_BF16

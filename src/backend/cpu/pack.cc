@@ -163,7 +163,7 @@ Matrix run_pack(Context& context, MatrixShape shape, std::span<const RowSource> 
       case WeightFormat::kInt4Refined:
         store_quantized<Int4Block>(tiles, layout.groups, panel);
         return store_quantized<Int4Block>(tiles, layout.groups, panel + layout.panels * layout.panel_bytes);
-      default:  // pack_scaled() takes the rest
+      default:  // pack() sends the rest elsewhere
         return;
     }
   });
@@ -180,6 +180,7 @@ namespace krait::cpu {
 HWY_EXPORT(run_pack);
 Matrix pack(Context& context, const MatrixShape& shape, std::span<const RowSource> sources,
             std::byte* memory) {
+  if (shape.format == WeightFormat::kBlocks) return pack_blocks(context, shape, sources, memory);
   if (!is_scaled(shape.format)) return HWY_DYNAMIC_DISPATCH(run_pack)(context, shape, sources, memory);
   std::vector<RowSource> codes;
   for (const RowSource& source : sources) codes.push_back(as_codes(source, shape));

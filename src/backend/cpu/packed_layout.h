@@ -3,6 +3,7 @@
 #include <hwy/base.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "ops/linear.h"
@@ -31,8 +32,6 @@ struct Int8Block {
 
   int8_t codes[kQuadsPerGroup][kPanelWidth][kQuad];
   hwy::float16_t scales[kPanelWidth];
-
-  int code(int row, int input) const { return codes[input / kQuad][row][input % kQuad]; }
 };
 
 // Likewise, without the scales. A nibble holds code + 8: the low ones an even quad, the high ones the next.
@@ -58,11 +57,56 @@ struct FP8Codes {
   float code(int row, int input) const { return e4m3_to_float(codes[input][row]); }
 };
 
+// A group of kBlocks is like an Int4Block: its codes, and then its factors and offsets, each [part][row].
+// Nested scales are bytes, and each span starts with float16 factors and offsets. An Int8Block holds Q8_0.
+//
+// Codes of 2 to 6 bits are cut into one or two fields. Each 32-bit word of a row holds that field of as many
+// quads as fit a byte, the first in the lowest bits; words are [word][kPanelWidth].
+struct CodeField {
+  int width;
+  int first_word;
+  int place;  // in the code
+
+  constexpr int word(int quad) const { return first_word + quad * width / 8; }
+  constexpr int shift(int quad) const { return quad * width % 8; }
+};
+
+constexpr CodeField low_field(int bits) { return {static_cast<int>(std::bit_floor(unsigned(bits))), 0, 0}; }
+constexpr CodeField high_field(int bits) {
+  const int low = low_field(bits).width;
+  return {bits - low, low, low};
+}
+
+inline constexpr int kWordBytes = kPanelWidth * kQuad;  // of all rows
+
 // A panel of a scaled format is a list of spans: this header, and then the span's Int4Codes or FP8Codes.
 // The order of a reordered matrix's inputs follows its last panel.
 struct SpanHeader {
   float factors[kPanelWidth];
   float offsets[kPanelWidth];  // left out unless the matrix has offsets
+};
+
+// The GGUF type whose packed form the matrix has, if any.
+inline const BlockType* block_type_of(const MatrixShape& shape) {
+  constexpr const BlockType* kInt8Type = find_block_type(BlockType::kQ8_0);
+  constexpr const BlockType* kInt4Type = find_block_type(BlockType::kQ4_0);
+  if (shape.format == WeightFormat::kInt8) return kInt8Type;
+  return shape.format == WeightFormat::kInt4 || shape.format == WeightFormat::kInt4Refined ? kInt4Type
+                                                                                           : shape.blocks;
+}
+
+// Bytes from the start of a panel of blocks to a group, to its scales and to those of its span.
+struct GroupPlace {
+  constexpr GroupPlace(const BlockCoding& coding, size_t group, size_t span_groups = kSpanGroups)
+      : span(group / span_groups * (span_groups * coding.group_bytes() + coding.span_scale_bytes()) *
+             kPanelWidth),
+        codes((group * coding.group_bytes() + (group / span_groups + 1) * coding.span_scale_bytes()) *
+              kPanelWidth),
+        scales(codes + coding.bits * kWordBytes) {}
+
+  size_t span;
+  size_t codes;
+  size_t scales;
 };
 
 struct PanelLayout {
@@ -72,7 +116,8 @@ struct PanelLayout {
         panels(output_panels * (shape.gated ? 2 : 1)),
         panel_bytes(shape.streamed_bytes() / panels),
         span_groups(shape.scaling.span / kGroupSize),
-        header_bytes(shape.scaling.scale_bytes() * kPanelWidth) {}
+        header_bytes(shape.scaling.scale_bytes() * kPanelWidth),
+        blocks(block_type_of(shape)) {}
 
   bool has_offsets() const { return header_bytes == sizeof(SpanHeader); }
 
@@ -92,6 +137,7 @@ struct PanelLayout {
   size_t panel_bytes;
   int span_groups;
   size_t header_bytes;
+  const BlockType* blocks;
 };
 
 // Calls body(source, its first row, rows before it, rows) for each source that has some of the `count`

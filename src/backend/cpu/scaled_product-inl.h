@@ -1,4 +1,4 @@
-// The formats that multiply a quantized checkpoint's own codes and scales.
+// The formats that multiply a quantized checkpoint's own codes and scales by float32 inputs.
 
 // Included once for each instruction set.
 #if defined(KRAIT_SCALED_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -9,7 +9,6 @@
 #endif
 
 #include "backend/cpu/panel_product-inl.h"
-#include "backend/cpu/quantized_product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
@@ -33,12 +32,6 @@ HWY_INLINE void add_scaled(const float* factors, Floats (&sums)[kRows][kVectors]
   }
 }
 
-// An offset adds itself times the sum of the group's inputs.
-template <class Group, class Sums>
-HWY_INLINE void add_offsets(const float* offsets, const Group* inputs, Sums& sums) {
-  add_outer_product(&inputs->sum, sizeof(Group) / sizeof(float), offsets, sums);
-}
-
 struct FP8Format {
   static constexpr int kRows = kTileRows;
   static constexpr int kUnitsPerGroup = 1;
@@ -52,7 +45,6 @@ struct FP8Format {
   template <int kTile, int kVectors>
   static HWY_INLINE void add(const Unit& unit, const SpanHeader* header, bool /*offsets*/, int column,
                              const InputGroup* inputs, Floats (&sums)[kTile][kVectors]) {
-    const ShortTag shorts;
     const hn::Repartition<hwy::float16_t, FloatTag> halves;
     add_scaled(header->factors + column, sums, [&](auto& totals) KRAIT_INLINE_LAMBDA {
       HWY_UNROLL(2)
@@ -61,8 +53,8 @@ struct FP8Format {
         HWY_UNROLL(2)
         for (int v = 0; v < kVectors; v += 2) {
           const auto* bytes = reinterpret_cast<const int8_t*>(&unit.codes[k][column + v * kLanes]);
-          const auto wide = hn::PromoteTo(shorts, hn::Load(hn::Rebind<int8_t, ShortTag>(), bytes));
-          const auto both = hn::BitCast(halves, hn::AndNot(hn::Set(shorts, 0x4000), hn::ShiftLeft<7>(wide)));
+          const auto wide = hn::PromoteTo(kShorts, hn::Load(hn::Rebind<int8_t, ShortTag>(), bytes));
+          const auto both = hn::BitCast(halves, hn::AndNot(hn::Set(kShorts, 0x4000), hn::ShiftLeft<7>(wide)));
           codes[v] = hn::PromoteLowerTo(kFloats, both);
           codes[v + 1] = hn::PromoteUpperTo(kFloats, both);
         }
@@ -111,29 +103,9 @@ struct ScaledInt4Format {
         }
       }
     });
-    if (offsets) add_offsets(header->offsets + column, inputs, sums);
-  }
-};
-
-struct ScaledInt4DotFormat {
-  static constexpr int kRows = kQuantizedTileRows;
-  static constexpr int kUnitsPerGroup = 1;
-
-  using Unit = Int4Codes;
-  struct InputGroup : QuantizedGroup {
-    float sum;  // of the inputs as they were rounded, so that an offset and its codes see the same ones
-  };
-
-  static void store_group(const float* values, InputGroup& group) {
-    group.sum = static_cast<float>(quantize_group<Unit>(values, group));
-    group.sum *= group.scale;
-  }
-
-  template <class Sums>
-  static HWY_INLINE void add(const Unit& unit, const SpanHeader* header, bool offsets, int column,
-                             const InputGroup* inputs, Sums& sums) {
-    add_block(unit, header->factors, column, inputs, sums);
-    if (offsets) add_offsets(header->offsets + column, inputs, sums);
+    // An offset adds itself times the sum of the group's inputs.
+    if (offsets)
+      add_outer_product(&inputs->sum, sizeof(InputGroup) / sizeof(float), header->offsets + column, sums);
   }
 };
 

@@ -26,11 +26,17 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using FloatTag = hn::ScalableTag<float>;
 using IntTag = hn::RebindToSigned<FloatTag>;
+using ShortTag = hn::Repartition<int16_t, FloatTag>;
+using ByteTag = hn::Repartition<uint8_t, FloatTag>;
+using SignedByteTag = hn::Repartition<int8_t, FloatTag>;
 using Floats = hn::Vec<FloatTag>;
 using Ints = hn::Vec<IntTag>;
+using Bytes = hn::Vec<ByteTag>;
 
 inline constexpr FloatTag kFloats;
 inline constexpr IntTag kInts;
+inline constexpr ShortTag kShorts;
+inline constexpr ByteTag kBytes;
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(kFloats));
 inline constexpr int kPanelVectors = kPanelWidth / kLanes;
 inline constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || kLanes == 16;

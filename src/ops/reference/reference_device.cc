@@ -25,9 +25,9 @@ class ReferenceDevice final : public Device {
 
   Matrix pack(const MatrixShape& shape, std::span<const RowSource> sources) override {
     std::vector<float>& weights = memory_.emplace_back();
-    for (const RowSource& given : sources) {
-      const RowSource source =
-          is_scaled(shape.format) ? dequantized(as_codes(given, shape), shape.format, shape.inputs) : given;
+    for (RowSource source : sources) {
+      if (is_scaled(shape.format)) source = dequantized(as_codes(source, shape), shape.format, shape.inputs);
+      if (shape.blocks != nullptr) source = dequantized(source, *shape.blocks, shape.inputs);
       const size_t count = static_cast<size_t>(source.rows) * shape.inputs;
       std::vector<std::byte> raw(count * size_of(source.type));
       source.read(0, raw);

@@ -1,0 +1,182 @@
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "backend/cpu/product_kernel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/integer_products.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/packed_group-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace krait::cpu::HWY_NAMESPACE {
+namespace {
+
+int tune(const char* name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
+const int kTuneAhead = tune("T_AHEAD", 0), kTuneStreams = tune("T_STREAMS", 2),
+          kTuneUnpack = tune("T_UNPACK", 3), kTuneRows = tune("T_ROWS", 6), kTuneHint = tune("T_HINT", 0),
+          kTuneNext = tune("T_NEXT", 1);
+
+// SSE2 emulates these instructions, so more sizes of tile would only take long to compile.
+constexpr bool kIsEmulated = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
+constexpr int kChunkGroups = kSpanGroups;  // of a panel, which stay in L1 while a block of rows passes
+
+constexpr int most_rows(bool wide) { return kIsEmulated ? 1 : (wide && !kHas32Registers ? 4 : 6); }
+constexpr int vectors_for(int rows) {
+  return kIsEmulated ? 1 : std::min(kPanelVectors, rows <= (kHas32Registers ? 4 : 2) ? 4 : 2);
+}
+
+// What the tiles that pass over one chunk fetch between them, a few lines with each group.
+struct Fetch {
+  const std::byte* next;
+  int lines;
+};
+
+template <bool kWide, int kRows, class Weights, int kParts>
+HWY_INLINE void add_whole_group(const Weights& weights, const QuantizedGroup<kParts>* inputs, float* sums) {
+  constexpr int kVectors = vectors_for(kRows);
+  HWY_UNROLL(1)
+  for (int column = 0; column < kPanelWidth; column += kVectors * kLanes)
+    add_group<kWide, kRows, kVectors>(weights, column, inputs, sums);
+}
+
+// `chunk(i)` is the weights of group i.
+template <bool kWide, int kRows, int kParts, class Chunk>
+HWY_NOINLINE void multiply_chunk(Chunk chunk, int groups, const QuantizedGroup<kParts>* inputs, Fetch fetch,
+                                 float* sums) {
+  for (int group = 0; group < groups; ++group, inputs += kRows) {
+    for (int line = 0; line < fetch.lines; ++line, fetch.next += kCacheLine) prefetch(fetch.next);
+    add_whole_group<kWide, kRows>(chunk(group), inputs, sums);
+  }
+}
+
+template <BlockCoding kCoding>
+struct PackedChunk {
+  const PanelLayout& layout;
+  const std::byte* panel;
+  int first;
+
+  HWY_INLINE PackedGroup<kCoding> operator()(int group) const { return {layout, panel, first + group}; }
+};
+
+template <class Group>
+struct UnpackedChunk {
+  const Group* groups;
+
+  HWY_INLINE const Group& operator()(int group) const { return groups[group]; }
+};
+
+template <bool kWide, int kParts, class Chunk>
+HWY_NOINLINE void pass_tiles(Chunk chunk, int first, int groups, std::span<const InputTile> tiles,
+                             Fetch fetch, float* sums) {
+  for (const InputTile& tile : tiles) {
+    const auto* inputs = reinterpret_cast<const QuantizedGroup<kParts>*>(tile.groups) + first * tile.rows;
+    with_constant<most_rows(kWide)>(tile.rows, [&]<int kRows>() KRAIT_INLINE_LAMBDA {
+      multiply_chunk<kWide, kRows>(chunk, groups, inputs, fetch, sums);
+    });
+    fetch.next += fetch.lines * groups * kCacheLine;
+    sums += tile.rows * kPanelWidth;
+  }
+}
+
+template <BlockCoding kCoding>
+struct IntegerProduct {
+  using Packed = PackedGroup<kCoding>;
+  using Unpacked = UnpackedGroup<kCoding.parts, kCoding.offsets>;
+
+  static constexpr bool kWide = Packed::kWide;
+  static constexpr int kGroupLines = ceil_div(kCoding.group_bytes() * kPanelWidth, kCacheLine);
+  // Plain nibbles and bytes cost so little to read that a few rows are faster without unpacking them.
+  static constexpr bool kIsSimple = (kCoding.bits == 4 || kCoding.bits == 8) &&
+                                    kCoding.scales == ScaleType::kF16 && !kCoding.tabled && !kCoding.offsets;
+  static constexpr bool kPaysToUnpack = !kIsSimple || (kCoding.bits == 4 && kHasOnlyPairs);
+
+  static void multiply_row(const PanelLayout& layout, std::span<const std::byte* const> panels,
+                           InputTile tile, float* sums) {
+    std::fill_n(sums, panels.size() * kPanelWidth, 0.0F);
+    const auto* inputs = reinterpret_cast<const QuantizedGroup<kCoding.parts>*>(tile.groups);
+    const PanelLayout own = layout;  // which the stores cannot change
+    for (int group = 0; group < own.groups; ++group, inputs += tile.rows) {
+      for (size_t i = 0; i < panels.size(); ++i) {
+        const Packed weights(own, panels[i], group);
+        if (kTuneAhead > 0 && kTuneHint == 0) {
+          HWY_UNROLL(17)
+          for (int line = 0; line < kGroupLines; ++line)
+            hwy::Prefetch(weights.codes() + kTuneAhead + line * kCacheLine);
+        } else if (kTuneAhead > 0) {
+          HWY_UNROLL(17)
+          for (int line = 0; line < kGroupLines; ++line)
+            prefetch(weights.codes() + kTuneAhead + line * kCacheLine);
+        }
+        add_whole_group<kWide, 1>(weights, inputs, sums + i * kPanelWidth);
+      }
+    }
+  }
+
+  static void multiply_tiles(const PanelLayout& layout, const std::byte* panel,
+                             std::span<const InputTile> tiles, float* sums) {
+    int rows = 0;
+    for (const InputTile& tile : tiles) rows += tile.rows;
+    std::fill_n(sums, rows * kPanelWidth, 0.0F);
+    const int lines = kTuneNext * ceil_div(kGroupLines + (kCoding.span_scale_bytes() > 0 ? 1 : 0),
+                                           static_cast<int>(tiles.size()));
+    for (int first = 0; first < layout.groups; first += kChunkGroups) {
+      const int groups = std::min(kChunkGroups, layout.groups - first);
+      const PackedChunk<kCoding> packed{layout, panel, first};
+      const Fetch fetch{packed(groups).codes() - kCoding.span_scale_bytes() * kPanelWidth, lines};
+      if constexpr (kIsSimple) {
+        if (!kPaysToUnpack || std::ssize(tiles) < kTuneUnpack) {
+          pass_tiles<kWide, kCoding.parts>(packed, first, groups, tiles, fetch, sums);
+          continue;
+        }
+      }
+      if constexpr (kPaysToUnpack) {
+        Unpacked unpacked[kChunkGroups];
+        for (int group = 0; group < groups; ++group) unpacked[group].unpack(packed(group));
+        pass_tiles<kWide, kCoding.parts>(UnpackedChunk{unpacked}, first, groups, tiles, fetch, sums);
+      }
+    }
+  }
+
+  static inline const ProductKernel kKernel{std::min(kTuneRows, most_rows(kWide)),
+                                            sizeof(QuantizedGroup<kCoding.parts>),
+                                            kTuneStreams,
+                                            quantize_row<kWide, kCoding.parts, Packed::kBias>,
+                                            multiply_row,
+                                            multiply_tiles};
+};
+
+template <size_t... kIndex>
+const ProductKernel* kernel_of_type(const BlockType& type, std::index_sequence<kIndex...> /*indices*/) {
+  static constexpr std::array kKernels = {&IntegerProduct<kBlockTypes[kIndex].coding>::kKernel...};
+  return kKernels[&type - kBlockTypes.data()];
+}
+
+const ProductKernel* find_integer_kernel(const MatrixShape& shape) {
+  if (shape.format == WeightFormat::kScaledInt4Dot) {
+    return shape.scaling.offsets
+               ? &IntegerProduct<BlockCoding{.scales = ScaleType::kF32, .offsets = true}>::kKernel
+               : &IntegerProduct<BlockCoding{.scales = ScaleType::kF32}>::kKernel;
+  }
+  const BlockType* type = block_type_of(shape);
+  return type != nullptr ? kernel_of_type(*type, std::make_index_sequence<kBlockTypes.size()>()) : nullptr;
+}
+
+}  // namespace
+}  // namespace krait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace krait::cpu {
+
+HWY_EXPORT(find_integer_kernel);
+const ProductKernel* integer_kernel(const MatrixShape& shape) {
+  return HWY_DYNAMIC_DISPATCH(find_integer_kernel)(shape);
+}
+
+}  // namespace krait::cpu
+#endif
