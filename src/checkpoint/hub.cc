@@ -1,15 +1,20 @@
 #include "checkpoint/hub.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "checkpoint/gguf/gguf_file.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/client.h"
+#include "checkpoint/hub/gguf_models.h"
+#include "checkpoint/hub/gguf_repository.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/hub/settings.h"
 
@@ -41,19 +46,19 @@ std::set<std::string> weight_files(const fs::path& snapshot) {
 // A revision of a repository, on its way from the hub to the cache.
 class Repository {
  public:
-  Repository(const std::string& name, const HubOptions& options, const HubSettings& settings)
-      : name_(name),
-        options_(options),
-        cache_(options.download_dir.empty() ? settings.cache : options.download_dir, name),
-        commit_(cache_.commit_of(options.revision)) {}
+  Repository(std::string name, HubOptions options, HubCache cache)
+      : name_(std::move(name)),
+        options_(std::move(options)),
+        cache_(std::move(cache)),
+        commit_(cache_.commit_of(options_.revision)) {}
 
-  fs::path snapshot() const { return cache_.snapshot(commit_); }
+  fs::path checkpoint() const { return cache_.snapshot(commit_); }
 
   // The first file that the cache lacks and the caller cannot do without, or nothing.
   std::string missing_file() const {
     if (commit_.empty() || !has(kConfig)) return kConfig;
     if (options_.fetch != HubFetch::kModel) return "";
-    for (const std::string& name : weight_files(snapshot())) {
+    for (const std::string& name : weight_files(checkpoint())) {
       if (!has(name)) return name;
     }
     return "";
@@ -63,7 +68,7 @@ class Repository {
     const bool knew_revision = !commit_.empty();
     if (commit_ != options_.revision || !has(kConfig)) {
       const std::optional<HubFile> config = client.look_up(options_.revision, kConfig);
-      if (!config) throw Error("{} is neither a folder nor a hub model with a {}", name_, kConfig);
+      if (!config) refuse(client, fmt::format("is neither a folder nor a hub model with a {}", kConfig));
       commit_ = config->commit;
       if (!has(kConfig)) cache_.add(client, {{*config}});
     }
@@ -73,7 +78,19 @@ class Repository {
   }
 
  private:
-  bool has(const std::string& name) const { return fs::exists(snapshot() / name); }
+  bool has(const std::string& name) const { return fs::exists(checkpoint() / name); }
+
+  // Tells the tags instead, if it is a repository of GGUF files.
+  [[noreturn]] void refuse(HubClient& client, std::string_view complaint) const {
+    std::string tags;
+    try {
+      tags = GgufModels(client.list(options_.revision).names).tags();
+    } catch (const Error& error) {
+      spdlog::debug("{}", error.what());
+    }
+    if (tags.empty()) throw Error("{} {}", name_, complaint);
+    throw Error("{0} holds GGUF files; choose one as {0}:TAG, of {1}", name_, tags);
+  }
 
   // Adds the file to `wanted` unless the cache has it. False if the hub has no such file.
   bool want(HubClient& client, const std::string& name, std::vector<HubFile>& wanted) const {
@@ -98,11 +115,11 @@ class Repository {
     }
     if (options_.fetch == HubFetch::kText || want(client, kWeights, wanted))
       return cache_.add(client, wanted);
-    if (!want(client, kWeightIndex, wanted)) throw Error("{} has no weights in safetensors files", name_);
+    if (!want(client, kWeightIndex, wanted)) refuse(client, "has no weights in safetensors files");
     cache_.add(client, wanted);
 
     wanted.clear();
-    for (const std::string& name : weight_files(snapshot())) {
+    for (const std::string& name : weight_files(checkpoint())) {
       if (!want(client, name, wanted)) throw Error("{} lacks {}, which its index names", name_, name);
     }
     cache_.add(client, wanted);
@@ -114,13 +131,12 @@ class Repository {
   std::string commit_;
 };
 
-fs::path resolve_on_hub(const std::string& name, const HubOptions& options) {
-  if (!is_inner_path(options.revision)) throw Error("{:?} is not a branch, tag or commit", options.revision);
-  const HubSettings settings = HubSettings::from_environment();
-  Repository repository(name, options, settings);
-  fs::path cached = repository.snapshot();
+template <class AnyRepository>
+fs::path fetch(AnyRepository repository, const std::string& name, HubFetch what,
+               const HubSettings& settings) {
+  fs::path cached = repository.checkpoint();
   const std::string missing = repository.missing_file();
-  if (settings.offline || options.fetch == HubFetch::kNothing) {
+  if (settings.offline || what == HubFetch::kNothing) {
     if (missing.empty()) return cached;
     throw Error("{} is not a folder, and the Hugging Face cache lacks its {}{}", name, missing,
                 settings.offline ? " (HF_HUB_OFFLINE forbids a download)" : "");
@@ -129,7 +145,7 @@ fs::path resolve_on_hub(const std::string& name, const HubOptions& options) {
   HubClient client(settings, name, /*impatient=*/missing.empty());
   try {
     repository.update(client);
-    return repository.snapshot();
+    return repository.checkpoint();
   } catch (const std::runtime_error& error) {
     if (!missing.empty()) throw;
     spdlog::warn("using the cached copy: {}", error.what());
@@ -137,15 +153,44 @@ fs::path resolve_on_hub(const std::string& name, const HubOptions& options) {
   }
 }
 
+fs::path resolve_on_hub(const std::string& name, const std::string& tag, const HubOptions& options) {
+  if (!is_inner_path(options.revision)) throw Error("{:?} is not a branch, tag or commit", options.revision);
+  const HubSettings settings = HubSettings::from_environment();
+  const HubCache cache(options.download_dir.empty() ? settings.cache : options.download_dir, name);
+  if (tag.empty()) return fetch(Repository(name, options, cache), name, options.fetch, settings);
+  return fetch(GgufRepository(name, tag, options, cache), name, options.fetch, settings);
+}
+
+fs::path resolve_in_folder(const fs::path& folder, const std::string& tag, HubFetch what) {
+  const bool has_text = what == HubFetch::kText && fs::exists(folder / "tokenizer.json");
+  if (tag.empty() && (has_text || fs::exists(folder / kConfig))) return folder;
+  // Split models come in a subfolder for each type.
+  const GgufModels models = GgufModels::in_folder(folder, /*depth=*/1);
+  if (!tag.empty()) return folder / models.choose(tag, folder.string());
+  if (models.all().size() > 1) {
+    throw Error("{} holds several GGUF models; give one of their files: {}", folder.string(),
+                fmt::join(models.all(), ", "));
+  }
+  return models.all().empty() ? folder : folder / models.all().front();
+}
+
 }  // namespace
 
-fs::path resolve_model_path(const std::string& name_or_folder, const HubOptions& options) try {
-  if (fs::is_directory(name_or_folder)) return name_or_folder;
-  if (fs::exists(name_or_folder)) throw Error("{:?} is a file: give the model's folder", name_or_folder);
-  if (!is_repository_name(name_or_folder) || name_or_folder.ends_with(".safetensors")) {
-    throw Error("the model folder {:?} does not exist", name_or_folder);
+fs::path resolve_model_path(const std::string& model, const HubOptions& options) try {
+  if (fs::is_directory(model)) return resolve_in_folder(model, "", options.fetch);
+  if (fs::exists(model)) {
+    if (is_gguf(model) && !model.ends_with(".safetensors")) return model;
+    throw Error("{:?} is a file, but no GGUF file: give the model's folder", model);
   }
-  return resolve_on_hub(name_or_folder, options);
+  const size_t colon = model.rfind(':');
+  const std::string name = model.substr(0, colon);
+  const std::string tag = colon == std::string::npos ? "" : model.substr(colon + 1);
+  if (fs::is_directory(name)) return resolve_in_folder(name, tag, options.fetch);
+  if (has_gguf_extension(model) && (tag.empty() || !is_repository_name(name)))
+    throw Error("the model file {:?} does not exist", model);
+  if (!is_repository_name(name) || name.ends_with(".safetensors"))
+    throw Error("the model folder {:?} does not exist", name);
+  return resolve_on_hub(name, tag, options);
 } catch (const fs::filesystem_error& error) {
   throw Error("cannot use {:?}: {}", error.path1().string(), error.code().message());
 }

@@ -19,8 +19,10 @@ struct HubOptions {
   HubFetch fetch = HubFetch::kModel;
 };
 
-// The folder that holds a model. A folder is returned as it is. A name such as Qwen/Qwen3.5-0.8B is looked
-// up on the Hugging Face hub, and what the cache lacks is downloaded, with progress on stderr.
-std::filesystem::path resolve_model_path(const std::string& name_or_folder, const HubOptions& options);
+// The folder or GGUF file that holds a model. A path is returned as it is, but a folder without a config.json
+// stands for the one GGUF model in it. A name such as Qwen/Qwen3.5-0.8B is looked up on the Hugging Face hub,
+// and what the cache lacks is downloaded, with progress on stderr. A tag after the name or folder, as in
+// NAME:Q4_K_M, picks one of its GGUF models, which only kModel downloads.
+std::filesystem::path resolve_model_path(const std::string& model, const HubOptions& options);
 
 }  // namespace krait

@@ -1,5 +1,5 @@
 // Lets the Python tests resolve a model: hub_probe NAME REVISION model|text|config|nothing DOWNLOAD_DIR
-// The last line of its output is the folder.
+// The last line of its output is the folder or GGUF file.
 
 #include <exception>
 #include <iostream>

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download, scan_cache_dir, try_to_load_from_cache
+from huggingface_hub import HfApi, hf_hub_download, scan_cache_dir, try_to_load_from_cache
 from support.mock_hub import NAME, MockHub
 from support.server import KRAIT
 
@@ -19,6 +19,7 @@ WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 TEXTS = {"config.json": b"{}", "tokenizer.json": b'{"a": 1}', "chat_template.jinja": b""}
 FILES = TEXTS | {WEIGHTS: random.Random(0).randbytes(300_000)}
+SHARDS = {f"Q4_K_M/M-Q4_K_M-0000{i}-of-00002.gguf": random.Random(i).randbytes(5000) for i in (1, 2)}
 
 
 @pytest.fixture
@@ -240,7 +241,8 @@ def test_a_shard_outside_the_model(shard, run, hub):
 
 def test_paths_need_no_network(run, hub, tmp_path):
     assert folder(run(tmp_path)) == tmp_path
-    assert "is a file" in refusal(run(__file__))
+    (tmp_path / WEIGHTS).touch()
+    assert "give the model's folder" in refusal(run(tmp_path / WEIGHTS))
     assert "not a branch" in refusal(run("owner/other", revision="../../escaped"))
     for path in [
         "./missing",
@@ -253,6 +255,115 @@ def test_paths_need_no_network(run, hub, tmp_path):
         "",
     ]:
         assert "does not exist" in refusal(run(path))
+    assert not hub.requests
+
+
+def test_a_tag_picks_one_gguf_model(run, hub):
+    meanings = {
+        "q4_k_m": "M-BF16-Q4_K_M.gguf",
+        "Q4_K": "m_q4_k.GGUF",
+        "BF16": "BF16/M-00001-of-00001.gguf",
+        "F16": "M.f16.gguf",
+        "Q4_0": "Cloud-Q4_0.gguf",
+        "Q4_K_XL": "M-Q4_K_XL.gguf",
+        "ud-q4_k_xl": "M-UD-Q4_K_XL.gguf",
+        "IQ1_S": "UD-IQ1_S/M-UD-IQ1_S.gguf",
+        "IQ4_XS": "M-IQ4_XS-imatrix.gguf",
+        "MXFP4_MOE": "M-MXFP4_MOE.gguf",
+        "a-q8_0.gguf": "sub/A-Q8_0.gguf",
+        "B-Q8_0.gguf": "B-Q8_0.gguf",
+        "plain.gguf": "plain.gguf",
+    }
+    others = [
+        "mmproj-F16.gguf",
+        "mtp-M-Q4_0.gguf",
+        "MTP/M-Q4_0.gguf",
+        "imatrix.gguf",
+        "../M-Q2_K.gguf",
+        "Q2_K.md",
+    ]
+    hub.publish({name: name.encode() for name in [*meanings.values(), *others]})
+    for tag, name in meanings.items():
+        assert folder(run(f"{NAME}:{tag}")).read_text() == name
+    assert len(hub.downloads()) == len(meanings)
+    for tag, name in meanings.items():
+        assert folder(run(f"{NAME}:{tag}", HF_HUB_OFFLINE="1")).read_text() == name
+
+    assert refusal(run(f"{NAME}:Q8_0")).endswith("as the tag: B-Q8_0.gguf, sub/A-Q8_0.gguf")
+    tags = (
+        "B-Q8_0.gguf, BF16, Q4_0, Q4_K_M, IQ4_XS, MXFP4_MOE, Q4_K_XL, UD-Q4_K_XL, f16, UD-IQ1_S, q4_k, "
+        "plain.gguf, sub/A-Q8_0.gguf"
+    )
+    assert refusal(run(f"{NAME}:Q2_K")).endswith(f'"Q2_K"; it has {tags}')
+
+
+@pytest.mark.parametrize("beside", [{}, {"config.json": b"{}"}])
+def test_a_gguf_repository_needs_a_tag(beside, run, hub):
+    assert "has no GGUF model" in refusal(run(f"{NAME}:Q4_0"))
+    hub.publish(beside | {"M-Q4_0.gguf": b"4", "M-Q8_0.gguf": b"8"})
+    assert refusal(run()).endswith(f"{NAME}:TAG, of Q4_0, Q8_0")
+
+
+def test_a_split_gguf_model(run, hub, cache):
+    commit = hub.publish(SHARDS, "refs/pr/1")
+    first, second = SHARDS
+    assert [
+        file.rfilename for file in HfApi(hub.url, token=False).model_info(NAME, revision=commit).siblings
+    ] == [*SHARDS]
+
+    def resolve(**options):
+        return run(f"{NAME}:Q4_K_M", "refs/pr/1", **options)
+
+    assert 'lacks its GGUF model with the tag "Q4_K_M"' in refusal(resolve(fetch="nothing"))
+    for fetch in ("config", "text"):
+        assert f"{first} of {NAME} is needed" in refusal(resolve(fetch=fetch))
+    assert not hub.downloads()
+
+    hub.faults = [None, "cut", "denied"]
+    assert "HTTP status 403" in refusal(resolve())
+    path = folder(resolve())
+    assert hub.downloads()[-1] == (second, "bytes=1000-")
+    assert try_to_load_from_cache(NAME, first, cache, "refs/pr/1") == str(path)
+    assert {name: (path.parents[1] / name).read_bytes() for name in SHARDS} == SHARDS
+
+    hub.requests.clear()
+    assert folder(resolve(HF_HUB_OFFLINE="1")) == folder(run(f"{NAME}:{second}", commit)) == path
+    assert not hub.requests
+    hub.refusal = (503, "")
+    assert folder(resolve()) == path
+    hub.refusal = None
+
+    newer = hub.publish(SHARDS | {"README.md": b"text"}, "refs/pr/1")
+    path = folder(resolve(fetch="config"))
+    assert path.parents[1].name == newer and not hub.downloads()
+    (path.parents[1] / second).unlink()
+    assert f"lacks its {second}" in refusal(resolve(HF_HUB_OFFLINE="1"))
+
+
+def test_bad_gguf_repositories(run, hub):
+    first, second = SHARDS
+    hub.publish({first: b"only"})
+    assert f"lacks {second}" in refusal(run(f"{NAME}:Q4_K_M"))
+    assert "neither a folder nor a model" in refusal(run("owner/modle:Q4_K_M"))
+    assert 'no revision "v2"' in refusal(run(f"{NAME}:Q4_K_M", "v2"))
+    for hub.listing in (b"[]", b'{"sha": "../../escaped", "siblings": []}'):
+        assert "does not answer as a Hugging Face hub" in refusal(run(f"{NAME}:Q4_K_M"))
+
+
+def test_gguf_paths(run, hub, tmp_path):
+    first, second = (tmp_path / name for name in SHARDS)
+    first.parent.mkdir()
+    for path in (first, second, tmp_path / "mmproj-F16.gguf", tmp_path / "tokenizer.json"):
+        path.touch()
+    assert folder(run(first)) == folder(run(first.parent)) == folder(run(tmp_path)) == first
+    assert folder(run(tmp_path, fetch="text")) == tmp_path
+    (tmp_path / "M-Q8_0.gguf").touch()
+    assert refusal(run(tmp_path)).endswith(f"M-Q8_0.gguf, {first.relative_to(tmp_path)}")
+    assert folder(run(f"{tmp_path}:Q4_K_M")) == first
+    (tmp_path / "config.json").touch()
+    assert folder(run(tmp_path)) == tmp_path
+    for path in ("missing.gguf", "models/missing.gguf", tmp_path / "a:b.gguf"):
+        assert f'file "{path}" does not exist' in refusal(run(path))
     assert not hub.requests
 
 

@@ -1,6 +1,7 @@
 """A Hugging Face hub on loopback. As on the real one, weights are redirected to a store on another host."""
 
 import hashlib
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
@@ -38,6 +39,7 @@ class MockHub:
         self.requests = []  # (method, file, headers, whether to the store)
         self.refusal = None  # (status, error code) for every request
         self.headers = {}  # replace those that describe a file
+        self.listing = None  # replaces the body that lists the files
         self.faults = []  # one for each download of weights: "cut", "busy", "damaged" or "denied"
         self.resumes = True
         self.front, self.store = self.servers = [
@@ -65,7 +67,8 @@ class MockHub:
         return [(name, headers["Range"]) for _, name, headers, to_store in self.requests if to_store]
 
     def answer(self, request):
-        repository, _, rest = request.path.partition("/resolve/")
+        is_listing = request.path.startswith("/api/models/")
+        repository, _, rest = request.path.partition("/revision/" if is_listing else "/resolve/")
         revision, _, name = (unquote(part) for part in rest.partition("/"))
         to_store = request.server is self.store
         self.requests.append((request.command, name, request.headers, to_store))
@@ -76,13 +79,20 @@ class MockHub:
             return request.reply(401, {})
         if commit not in self.commits:
             return request.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        if is_listing:
+            listing = {
+                "id": NAME,
+                "sha": commit,
+                "siblings": [{"rfilename": n} for n in self.commits[commit]],
+            }
+            return request.reply(200, {}, self.listing or json.dumps(listing).encode())
         if name not in self.commits[commit]:
             return request.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
 
         body = self.commits[commit][name]
         if to_store:
             return self.send_weights(request, body)
-        if name.endswith(".safetensors"):
+        if name.lower().endswith((".safetensors", ".gguf")):
             headers = {
                 "Location": f"{self.store_url}/{NAME}/resolve/{commit}/{quote(name)}",
                 "X-Linked-Etag": f'"{hashlib.sha256(body).hexdigest()}"',

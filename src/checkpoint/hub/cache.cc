@@ -63,11 +63,15 @@ void HubCache::mark_absent(const std::string& commit, const std::string& name) c
   write_file(folder_ / ".no_exist" / commit / name, "");
 }
 
-uint64_t HubCache::missing_bytes(const HubFile& file) const {
-  if (fs::exists(blob(file))) return 0;
-  std::error_code absent;
-  const uint64_t present = fs::file_size(partial_blob(blob(file)), absent);
-  return absent || present > file.size ? file.size : file.size - present;
+uint64_t HubCache::missing_bytes(std::span<const HubFile> files) const {
+  uint64_t missing = 0;
+  for (const HubFile& file : files) {
+    if (fs::exists(blob(file))) continue;
+    std::error_code absent;
+    const uint64_t present = fs::file_size(partial_blob(blob(file)), absent);
+    missing += absent || present > file.size ? file.size : file.size - present;
+  }
+  return missing;
 }
 
 void HubCache::add(HubClient& client, std::span<const HubFile> files) const {
@@ -75,8 +79,7 @@ void HubCache::add(HubClient& client, std::span<const HubFile> files) const {
   fs::create_directories(folder_ / "blobs");
   fs::create_directories(locks_);
 
-  uint64_t needed = 0;
-  for (const HubFile& file : files) needed += missing_bytes(file);
+  const uint64_t needed = missing_bytes(files);
   if (const uint64_t free = fs::space(folder_).available; needed > free) {
     throw Error("{} needs {} more in {}, which has {} free: make room or set HF_HOME", repository_,
                 format_bytes(needed), folder_.parent_path().string(), format_bytes(free));

@@ -26,12 +26,14 @@ class HubCache {
   bool is_absent(const std::string& commit, const std::string& name) const;
   void mark_absent(const std::string& commit, const std::string& name) const;
 
+  // How much `add` would download.
+  uint64_t missing_bytes(std::span<const HubFile> files) const;
+
   // Puts the files in their snapshot, and downloads those whose blobs are missing.
   void add(HubClient& client, std::span<const HubFile> files) const;
 
  private:
   std::filesystem::path blob(const HubFile& file) const { return folder_ / "blobs" / file.etag; }
-  uint64_t missing_bytes(const HubFile& file) const;
 
   std::string repository_;
   std::filesystem::path folder_;

@@ -8,10 +8,12 @@
 #include <chrono>
 #include <exception>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <thread>
 #include <utility>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "checkpoint/hub/names.h"
 
 namespace krait {
@@ -77,8 +79,7 @@ struct HubClient::Exchange {
     const std::string_view line = trim({data, size}, "\r\n");
     if (line.empty()) return exchange.is_described() ? 0 : size;
     if (line.starts_with("HTTP/")) exchange.headers.erase("content-length");
-    std::string name(line.substr(0, line.find(':')));
-    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    const std::string name = lower_case(line.substr(0, line.find(':')));
     exchange.headers[name] = trim(line.substr(name.size()), ": \t");
     return size;
   }
@@ -124,10 +125,13 @@ HubClient::HubClient(HubSettings settings, std::string repository, bool impatien
   }
 }
 
-void HubClient::send(const std::string& revision, const std::string& name, Exchange& exchange) {
+std::string HubClient::url_of(const std::string& revision, const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, escape(revision, "-._"),
+                     escape(name, "-._/"));
+}
+
+void HubClient::send(const std::string& url, Exchange& exchange) {
   CURL* curl = exchange.curl = curl_.get();
-  const std::string url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_,
-                                      escape(revision, "-._"), escape(name, "-._/"));
   const std::string range = fmt::format("{}-", exchange.offset);
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, exchange.sink == nullptr ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
@@ -138,6 +142,14 @@ void HubClient::send(const std::string& revision, const std::string& name, Excha
   exchange.result = curl_easy_perform(curl);
   if (exchange.sink_error) std::rethrow_exception(exchange.sink_error);
   if (!exchange.may_pass() || (exchange.is_busy() && !impatient_)) has_answered_ = true;
+}
+
+HubClient::Exchange HubClient::ask(const std::string& url, const Sink* sink) {
+  for (int failures = 0;; wait_before_retry(failures++)) {
+    Exchange exchange{.sink = sink};
+    send(url, exchange);
+    if (!exchange.may_pass() || !has_answered_ || failures == kMaxRetries) return exchange;
+  }
 }
 
 void HubClient::fail(const Exchange& exchange, const std::string& revision, const std::string& name) const {
@@ -159,12 +171,7 @@ void HubClient::fail(const Exchange& exchange, const std::string& revision, cons
 }
 
 std::optional<HubFile> HubClient::look_up(const std::string& revision, const std::string& name) {
-  Exchange exchange;
-  for (int failures = 0;; exchange = {}) {
-    send(revision, name, exchange);
-    if (!exchange.may_pass() || !has_answered_ || failures == kMaxRetries) break;
-    wait_before_retry(failures++);
-  }
+  const Exchange exchange = ask(url_of(revision, name), nullptr);
   if (exchange.status() == 404 && exchange.header("x-error-code", "EntryNotFound") == "EntryNotFound")
     return {};
   if (!exchange.succeeded()) fail(exchange, revision, name);
@@ -182,11 +189,33 @@ std::optional<HubFile> HubClient::look_up(const std::string& revision, const std
   return file;
 }
 
+HubListing HubClient::list(const std::string& revision) {
+  const std::string url =
+      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, repository_, escape(revision, "-._"));
+  std::string body;
+  const Sink gather = [&](uint64_t offset, std::string_view bytes) {
+    if (offset > kMaxJsonFileBytes) throw Error("{} is longer than {} bytes", url, kMaxJsonFileBytes);
+    body.replace(offset, std::string::npos, bytes);
+  };
+  if (const Exchange exchange = ask(url, &gather); !exchange.succeeded())
+    fail(exchange, revision, "the list of files");
+
+  const Json model = parse_json(body, url);
+  try {
+    HubListing listing{.commit = model.at("sha")};
+    for (const Json& file : model.at("siblings")) listing.names.push_back(file.at("rfilename"));
+    if (!is_hex_digest(listing.commit, kSha1Digits)) throw Error("no valid commit");
+    return listing;
+  } catch (const std::exception& error) {
+    throw Error("{} does not answer as a Hugging Face hub does: {}", url, error.what());
+  }
+}
+
 void HubClient::download(const HubFile& file, uint64_t offset, const Sink& sink) {
   uint64_t furthest = offset;
   for (int failures = 0; offset < file.size;) {
     Exchange exchange{.sink = &sink, .offset = offset};
-    send(file.commit, file.name, exchange);
+    send(url_of(file.commit, file.name), exchange);
     if (exchange.succeeded()) return;
     if (exchange.offset > furthest) failures = 0;
     offset = exchange.offset;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/hub/settings.h"
 
@@ -16,6 +17,11 @@ struct HubFile {
   std::string commit;
   std::string etag;  // its SHA-256, or for a small file its SHA-1 as a Git blob
   uint64_t size = 0;
+};
+
+struct HubListing {
+  std::string commit;
+  std::vector<std::string> names;  // of all files, unchecked
 };
 
 // Speaks HTTP to the hub about one repository. Once the hub has answered, a passing fault is retried.
@@ -30,14 +36,19 @@ class HubClient {
   // Nothing if the revision has no such file.
   std::optional<HubFile> look_up(const std::string& revision, const std::string& name);
 
+  HubListing list(const std::string& revision);
+
   // Gives `sink` the file from `offset` on, or from its start if the server cannot resume.
   void download(const HubFile& file, uint64_t offset, const Sink& sink);
 
  private:
   struct Exchange;
 
+  std::string url_of(const std::string& revision, const std::string& name) const;
   // A HEAD request, or with a sink in `exchange` a GET.
-  void send(const std::string& revision, const std::string& name, Exchange& exchange);
+  void send(const std::string& url, Exchange& exchange);
+  // Sends a request, and again from the start after a fault that may pass.
+  Exchange ask(const std::string& url, const Sink* sink);
   [[noreturn]] void fail(const Exchange& exchange, const std::string& revision,
                          const std::string& name) const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 
 namespace krait {
@@ -17,5 +18,7 @@ bool is_repository_name(std::string_view name);
 bool is_inner_path(std::string_view path);
 
 bool is_hex_digest(std::string_view text, size_t digits);
+
+std::string lower_case(std::string_view text);
 
 }  // namespace krait

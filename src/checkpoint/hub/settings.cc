@@ -1,10 +1,10 @@
 #include "checkpoint/hub/settings.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 
 #include "base/file.h"
+#include "checkpoint/hub/names.h"
 
 namespace krait {
 namespace {
@@ -29,8 +29,8 @@ fs::path path_variable(std::initializer_list<const char*> names, const fs::path&
   return path;
 }
 
-bool is_true(std::string value) {
-  std::ranges::transform(value, value.begin(), [](unsigned char letter) { return std::tolower(letter); });
+bool is_true(std::string_view text) {
+  const std::string value = lower_case(text);
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
