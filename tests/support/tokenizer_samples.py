@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 from support.tokenizer_probe import SAMPLES, mixed_texts
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -42,6 +43,18 @@ def sentencepiece():
         [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
     )
     return tokenizer
+
+
+def write_gguf(path, metadata):
+    """A file without tensors. The keys are those under "tokenizer.", and None leaves one out."""
+    writer = gguf.GGUFWriter(path, "llama")
+    for key, value in metadata.items():
+        if value is not None:
+            writer.add_key_value(f"tokenizer.{key}", value, gguf.GGUFValueType.get_type(value))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return path
 
 
 def save(tokenizer, folder, **config):

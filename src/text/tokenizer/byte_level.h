@@ -6,6 +6,10 @@
 
 namespace krait {
 
+// How a byte-level tokenizer cuts text into words, unless it has a pattern of its own.
+inline constexpr std::string_view kGpt2Pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
 // Byte-level vocabularies spell each byte as one printable character: a space as U+0120, for example.
 
 void to_byte_level(std::string_view bytes, std::string& spelling);

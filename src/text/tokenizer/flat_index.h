@@ -21,6 +21,9 @@ class FlatIndex {
     return slots_[probe(hash, holds_key)];
   }
 
+  // The place that `find` tries first, or kAbsent.
+  int32_t first_guess(uint64_t hash) const { return slots_[first_slot(hash)]; }
+
   // Replaces an earlier place of the same key.
   template <class HoldsKey>
   void set(uint64_t hash, const HoldsKey& holds_key, int32_t place) {
@@ -28,9 +31,11 @@ class FlatIndex {
   }
 
  private:
+  size_t first_slot(uint64_t hash) const { return hash * 0x9E3779B97F4A7C15 >> shift_; }  // Fibonacci hashing
+
   template <class HoldsKey>
   size_t probe(uint64_t hash, const HoldsKey& holds_key) const {
-    size_t slot = hash * 0x9E3779B97F4A7C15 >> shift_;  // Fibonacci hashing
+    size_t slot = first_slot(hash);
     while (slots_[slot] != kAbsent && !holds_key(slots_[slot])) slot = (slot + 1) & (slots_.size() - 1);
     return slot;
   }

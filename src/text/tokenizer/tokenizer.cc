@@ -9,6 +9,7 @@
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/spec.h"
 #include "text/tokenizer/tokenizer_config.h"
+#include "text/tokenizer/tokenizer_gguf.h"
 #include "text/tokenizer/tokenizer_json.h"
 #include "text/tokenizer/unicode.h"
 
@@ -103,6 +104,7 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
+  if (is_gguf(folder)) return Tokenizer(read_gguf_tokenizer(GgufFile::first_shard(folder)));
   TokenizerSpec spec = read_tokenizer_json(folder / "tokenizer.json");
   apply_tokenizer_config(folder, spec);
   return Tokenizer(std::move(spec));

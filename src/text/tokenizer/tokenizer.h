@@ -21,6 +21,7 @@ struct TokenizerSpec;
 class Tokenizer {
  public:
   // Reads tokenizer.json and, as transformers' AutoTokenizer does, the files beside it that amend it.
+  // A GGUF file may stand for the folder.
   static Tokenizer from_folder(const std::filesystem::path& folder);
 
   // Each byte is the token of its own number.

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/tokenizer/sentencepiece.h"
 #include "text/tokenizer/tokenizer_json.h"
 
 namespace krait {
@@ -59,10 +60,7 @@ void follow_llama_options(const Json& config, TokenizerSpec& spec) {
   using pre_tokenizer::Prefix;
   const bool adds_space = config.value("add_prefix_space", Json()) != false;
   const Prefix prefix = config.value("legacy", Json()) == true ? Prefix::kAlways : Prefix::kFirst;
-  spec.normalizers.clear();
-  spec.pre_tokenizers = {pre_tokenizer::MarkSpaces{"\u2581", adds_space ? prefix : Prefix::kNever}};
-  spec.decoder = {
-      .replacements = {{"\u2581", " "}}, .byte_fallback = true, .stripped_spaces = adds_space ? 1U : 0U};
+  use_sentencepiece_spaces(adds_space ? prefix : Prefix::kNever, spec);
 }
 
 }  // namespace

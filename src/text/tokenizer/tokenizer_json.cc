@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "text/tokenizer/byte_level.h"
 #include "text/tokenizer/vocabulary_json.h"
 
 namespace krait {
@@ -13,8 +14,6 @@ namespace {
 using pre_tokenizer::Behavior;
 using pre_tokenizer::Prefix;
 
-constexpr std::string_view kGpt2Pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr size_t kMaxSteps = 256;
 
 [[noreturn]] void refuse(std::string_view what, std::string_view name) {

@@ -27,4 +27,15 @@ TokenId Vocabulary::find(std::string_view spelling) const {
   return index_.find(std::hash<std::string_view>()(spelling), same);
 }
 
+std::vector<TokenId> Vocabulary::find_each(std::span<const std::string_view> wanted) const {
+  std::vector<TokenId> ids(wanted.size());
+  for (size_t i = 0; i < ids.size(); ++i)
+    ids[i] = index_.first_guess(std::hash<std::string_view>()(wanted[i]));
+  for (const TokenId id : ids) __builtin_prefetch(spellings_[id].data());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (spellings_[ids[i]] != wanted[i]) ids[i] = find(wanted[i]);
+  }
+  return ids;
+}
+
 }  // namespace krait

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,6 +46,8 @@ class Vocabulary {
 
   // kNoToken if there is none.
   TokenId find(std::string_view spelling) const;
+  // The same for up to a few hundred at once, which is faster since their cache misses overlap.
+  std::vector<TokenId> find_each(std::span<const std::string_view> wanted) const;
 
  private:
   TokenStrings spellings_;

@@ -2,7 +2,6 @@
 
 #include <simdjson.h>
 
-#include <array>
 #include <string_view>
 #include <vector>
 
@@ -12,8 +11,6 @@ namespace krait {
 namespace {
 
 namespace ondemand = simdjson::ondemand;
-
-using SpelledMerge = std::array<std::string_view, 2>;
 
 Vocabulary read_vocabulary(ondemand::object tokens) {
   TokenStrings spellings;
@@ -85,8 +82,7 @@ std::string extract_vocabulary(std::string json, WordModelSpec& model) try {
   });
   if (!document.at_end()) throw simdjson::simdjson_error(simdjson::TRAILING_CONTENT);
 
-  model.merges.reserve(merges.size());
-  for (const auto& [left, right] : merges) model.merges.push_back(find_merge(model.vocabulary, left, right));
+  model.merges = find_merges(model.vocabulary, merges);
   return rest;
 } catch (const simdjson::simdjson_error& error) {
   throw Error("it is not the JSON of a tokenizer ({})", error.what());

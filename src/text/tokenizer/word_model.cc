@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <ranges>
 #include <string>
 
 #include "base/error.h"
@@ -16,13 +17,26 @@ uint64_t pack(int32_t high, int32_t low) {
 
 }  // namespace
 
-Merge find_merge(const Vocabulary& vocabulary, std::string_view left, std::string_view right) {
-  const Merge merge{vocabulary.find(left), vocabulary.find(right),
-                    vocabulary.find(std::string(left) += right)};
-  if (merge.left == kNoToken || merge.right == kNoToken || merge.result == kNoToken) {
-    throw Error("the merge of {:.80?} and {:.80?} needs a token that the vocabulary lacks", left, right);
+std::vector<Merge> find_merges(const Vocabulary& vocabulary, std::span<const SpelledMerge> spelled) {
+  constexpr size_t kBatch = 64;
+  std::array<std::string, kBatch> sums;
+  std::vector<std::string_view> wanted;
+  std::vector<Merge> merges;
+  merges.reserve(spelled.size());
+  for (const auto batch : std::views::chunk(spelled, kBatch)) {
+    wanted.clear();
+    for (auto sum = sums.begin(); const auto& [left, right] : batch)
+      wanted.insert(wanted.end(), {left, right, (*sum++).assign(left).append(right)});
+    const std::vector<TokenId> ids = vocabulary.find_each(wanted);
+    for (size_t i = 0; i < ids.size(); i += 3) {
+      if (ids[i] == kNoToken || ids[i + 1] == kNoToken || ids[i + 2] == kNoToken) {
+        throw Error("the merge of {:.80?} and {:.80?} needs a token that the vocabulary lacks", wanted[i],
+                    wanted[i + 1]);
+      }
+      merges.push_back({ids[i], ids[i + 1], ids[i + 2]});
+    }
   }
-  return merge;
+  return merges;
 }
 
 WordModel::WordModel(WordModelSpec spec) : spec_(std::move(spec)), ranks_(spec_.merges.size()) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -17,8 +18,10 @@ struct Merge {
   TokenId result;
 };
 
-// An Error unless both parts and their sum are in the vocabulary.
-Merge find_merge(const Vocabulary& vocabulary, std::string_view left, std::string_view right);
+using SpelledMerge = std::array<std::string_view, 2>;
+
+// An Error unless both parts of each merge and their sum are in the vocabulary.
+std::vector<Merge> find_merges(const Vocabulary& vocabulary, std::span<const SpelledMerge> spelled);
 
 struct WordModelSpec {
   Vocabulary vocabulary;
