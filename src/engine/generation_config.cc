@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "text/tokenizer/tokenizer_gguf.h"
 
 namespace krait {
 namespace {
@@ -43,12 +44,48 @@ SamplingParams read_sampling(const Json& object) {
   return sampling;
 }
 
+void add_gguf_end_tokens(const GgufFile& file, const Tokenizer& tokenizer, std::vector<TokenId>& tokens) {
+  auto roles = read_gguf_roles(file);
+  for (const char* role : {"eos_token", "eot_token", "eom_token"}) {
+    if (const TokenId id = tokenizer.find_token(roles[role]); id != kNoToken) tokens.push_back(id);
+  }
+  for (const char* end :
+       {"<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>", "</s>", "[EOS]", "<|im_end|>",
+        "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<end_of_turn>", "<EOT>", "[EOT]"}) {
+    if (const TokenId id = tokenizer.find_token(end); tokenizer.is_special(id)) tokens.push_back(id);
+  }
+}
+
+SamplingParams read_gguf_sampling(const GgufFile& file) {
+  constexpr std::pair<const char*, const char*> kKeys[] = {{"temperature", "temp"},
+                                                           {"top_k", "top_k"},
+                                                           {"top_p", "top_p"},
+                                                           {"min_p", "min_p"},
+                                                           {"repetition_penalty", "penalty_repeat"}};
+  const Config stored = file.metadata("general.sampling.");
+  Json object;
+  for (const auto& [name, key] : kKeys) {
+    if (stored.has(key)) object[name] = stored.number(key);
+  }
+  try {
+    return read_sampling(object);
+  } catch (const Error& error) {
+    throw Error("{}: general.sampling: {}", file.file()->path().string(), error.what());
+  }
+}
+
 }  // namespace
 
 GenerationConfig read_generation_config(const std::filesystem::path& folder, const Tokenizer& tokenizer,
                                         bool with_sampling) {
   GenerationConfig config;
   if (tokenizer.eos_token() != kNoToken) config.eos_tokens.push_back(tokenizer.eos_token());
+  if (is_gguf(folder)) {
+    const GgufFile file = GgufFile::first_shard(folder);
+    add_gguf_end_tokens(file, tokenizer, config.eos_tokens);
+    if (with_sampling) config.sampling = read_gguf_sampling(file);
+    return config;
+  }
   for (const std::string_view name : {"config.json", "generation_config.json"}) {
     const std::filesystem::path path = folder / name;
     if (!std::filesystem::exists(path)) continue;

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "text/jinja/limits.h"
+#include "text/tokenizer/tokenizer_gguf.h"
 
 namespace krait {
 namespace {
@@ -73,6 +74,16 @@ ChatTemplateSources find_sources(const Path& folder, const Json& config, const P
   return sources_in(read_object_if_present(processor_path), processor_path);
 }
 
+ChatTemplateSources sources_in(const GgufFile& file) {
+  const Config metadata = file.metadata();
+  const auto source = [&](const char* key) -> std::optional<ChatTemplateSource> {
+    std::string text = metadata.text(key, "");
+    if (text.empty()) return std::nullopt;
+    return ChatTemplateSource{std::move(text), key};
+  };
+  return {source("tokenizer.chat_template"), source("tokenizer.chat_template.tool_use")};
+}
+
 void add_token(SpecialTokens& tokens, const std::string& name, const Json& token) {
   const Json content = token.is_object() ? token.value("content", Json()) : token;
   if (content.is_string()) tokens[name] = content.get<std::string>();
@@ -91,6 +102,10 @@ void add_tokens(SpecialTokens& tokens, const Json& config) {
 }  // namespace
 
 ChatTemplateFiles read_chat_template_files(const Path& folder, const Path& override_file) {
+  if (is_gguf(folder)) {
+    const GgufFile file = GgufFile::first_shard(folder);
+    return {override_file.empty() ? sources_in(file) : read_override(override_file), read_gguf_roles(file)};
+  }
   const Path config_path = folder / "tokenizer_config.json";
   const Json config = read_object_if_present(config_path);
   ChatTemplateFiles files{override_file.empty() ? find_sources(folder, config, config_path)

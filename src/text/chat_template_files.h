@@ -28,6 +28,7 @@ struct ChatTemplateFiles {
 };
 
 // `override_file`, if given, holds the template in place of the folder: Jinja, or JSON with "chat_template".
+// A GGUF file may stand for the folder.
 ChatTemplateFiles read_chat_template_files(const std::filesystem::path& folder,
                                            const std::filesystem::path& override_file);
 

@@ -5,6 +5,7 @@ import json
 import pytest
 from support.conversations import TOOLS, say
 from support.template_probe import ask, real_templates, reference_chat
+from support.tokenizer_samples import write_gguf
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer
 
@@ -78,6 +79,18 @@ def test_a_processors_file_is_the_last_resort(absent, tmp_path):
 def test_an_override_keeps_the_checkpoints_tokens(name, content, tmp_path):
     write(tmp_path, {CONFIG: {"bos_token": "<s>"}, "chat_template.jinja": "{% broken", name: content})
     assert render(tmp_path, override=str(tmp_path / name))["text"] == "<s>!"
+
+
+def test_a_gguf_file(tmp_path):
+    tokens = {"ggml.tokens": ["<s>", "</s>"], "ggml.bos_token_id": 0, "ggml.eos_token_id": 1}
+    tokens["ggml.padding_token_id"] = -1
+    path = write_gguf(tmp_path / "model.gguf", tokens)
+    assert render(path) == {"error": "no template"}
+    write_gguf(path, tokens | {"chat_template": TOKENS, "chat_template.tool_use": "tools"})
+    assert render(path)["text"].split() == ["<s>", "</s>", "False"]
+    assert render(path, tools=TOOLS)["text"] == "tools"
+    write(tmp_path, {"own.jinja": "{{ bos_token }}!"})
+    assert render(path, override=str(tmp_path / "own.jinja"))["text"] == "<s>!"
 
 
 def test_a_file_saved_on_windows(tmp_path):
