@@ -39,7 +39,7 @@ std::string_view type_in(std::string_view name) {
 // The type with the prefix of Unsloth's dynamic quantizations.
 std::string tag_in(std::string_view name) {
   const std::string_view type = type_in(name);
-  const std::string before = lower_case({name.data(), type.data()});
+  const std::string before = lower_case({name.begin(), type.begin()});
   const bool is_dynamic = before.ends_with("-ud-") || without_folder(before) == "ud-";
   return fmt::format("{}{}", is_dynamic ? "UD-" : "", type);
 }
