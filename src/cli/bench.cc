@@ -156,7 +156,7 @@ int bench_command(Words words) {
   if (!options.max_running_requests) options.max_running_requests = std::max(bench.batch_size, 1);
   if (bench.verify_tokens > kMaxDrafts + 1) throw Error("--verify-tokens is at most {}", kMaxDrafts + 1);
   options.precision.state.rollback = std::max(bench.verify_tokens - 1, 0);
-  ModelRunner runner(runner_options(options, find_folder(options.model_path, options, HubFetch::kModel)));
+  ModelRunner runner(runner_options(options, find_checkpoint(options.model_path, options, HubFetch::kModel)));
 
   std::vector<Trial> trials = plan_trials(bench);
   // One short round first commits the memory, as a server's earlier requests would have.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/gguf/gguf_file.h"
 #include "checkpoint/hub.h"
 #include "cli/model_options.h"
 #include "launch/text.h"
@@ -19,11 +20,13 @@ std::filesystem::path find_config(const Command& command, HubFetch fetch) {
   const HubOptions options{command.text_of("--revision").value_or("main"),
                            command.text_of("--download-dir").value_or(""), fetch};
   try {
-    return resolve_model_path(model, options) / "config.json";
+    const std::filesystem::path checkpoint = resolve_model_path(model, options);
+    if (!is_gguf(checkpoint)) return checkpoint / "config.json";
   } catch (const Error&) {
     if (fetch == HubFetch::kConfig || model.starts_with('/') || model.starts_with('.')) throw;
     throw Error("the config of {} is not on disk; --fetch-config downloads it", model);
   }
+  throw Error("{} is a GGUF file, and the rules read a model's config.json", model);
 }
 
 void add_values(std::string_view option, std::string_view values, CheckOptions& options) {

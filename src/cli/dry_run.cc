@@ -89,10 +89,10 @@ void print_memory(const RunnerPlan& plan, const std::optional<Accelerator>& gpu)
 }  // namespace
 
 void print_dry_run(const ServeOptions& options) {
-  const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kConfig);
-  const RunnerOptions chosen = serving_runner_options(options, folder, HubFetch::kConfig);
+  const std::filesystem::path checkpoint = find_checkpoint(options.model_path, options, HubFetch::kConfig);
+  const RunnerOptions chosen = serving_runner_options(options, checkpoint, HubFetch::kConfig);
   const RunnerPlan plan = plan_runner(chosen, Blueprints(chosen, Blueprint::Weights::kIfPresent));
-  fmt::print("Model: {}, from {}\n", plan.family, launch::printable(folder.string()));
+  fmt::print("Model: {}, from {}\n", plan.family, launch::printable(checkpoint.string()));
   print_settings(options, plan, chosen.gpu.has_value());
   print_memory(plan, chosen.gpu);
   if (!plan.shortage.empty()) fmt::print("\nThis machine cannot serve it: {}\n", plan.shortage);

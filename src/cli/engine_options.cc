@@ -5,15 +5,15 @@
 
 namespace krait {
 
-RunnerOptions serving_runner_options(const ServeOptions& options, const std::filesystem::path& folder,
+RunnerOptions serving_runner_options(const ServeOptions& options, const std::filesystem::path& checkpoint,
                                      HubFetch fetch) {
-  RunnerOptions runner = runner_options(options, folder);
+  RunnerOptions runner = runner_options(options, checkpoint);
   runner.model.precision.state.rollback = options.speculation.drafts;
   runner.model.mtp = options.speculation.algorithm == SpeculationAlgorithm::kMtp;
   if (options.draft_model_path) {
     ServeOptions draft = options;
     draft.revision = options.draft_model_revision;
-    runner.draft_model = {.checkpoint = find_folder(*options.draft_model_path, draft, fetch),
+    runner.draft_model = {.checkpoint = find_checkpoint(*options.draft_model_path, draft, fetch),
                           .precision = runner.model.precision,
                           .dummy = runner.model.dummy,
                           .on_gpu = runner.model.on_gpu};
@@ -28,7 +28,7 @@ RunnerOptions serving_runner_options(const ServeOptions& options, const std::fil
 // Models of one family may differ in the special tokens that they add at the end.
 void check_draft_vocabulary(const RunnerOptions& runner, const Tokenizer& tokenizer) {
   if (!runner.draft_model || runner.draft_model->dummy) return;
-  const Tokenizer draft = Tokenizer::from_folder(runner.draft_model->checkpoint);
+  const Tokenizer draft = Tokenizer::from_checkpoint(runner.draft_model->checkpoint);
   const auto size = static_cast<TokenId>(std::max(tokenizer.size(), draft.size()));
   constexpr int kMostAddedTokens = 512;
   for (TokenId token = 0; token < size; ++token) {

@@ -11,7 +11,7 @@ namespace krait {
 
 // The runner of a server: with its cache, and its draft model or head. `fetch` is how much of a draft model
 // to get.
-RunnerOptions serving_runner_options(const ServeOptions& options, const std::filesystem::path& folder,
+RunnerOptions serving_runner_options(const ServeOptions& options, const std::filesystem::path& checkpoint,
                                      HubFetch fetch);
 
 // Throws unless the draft model, if there is one, means the same by each token.

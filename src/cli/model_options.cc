@@ -15,26 +15,27 @@ void start_logging(const ServeOptions& options) {
   for (const std::string& notice : options.notices) spdlog::warn("{}", notice);
 }
 
-std::filesystem::path find_folder(const std::string& name, const ServeOptions& options, HubFetch fetch) {
+std::filesystem::path find_checkpoint(const std::string& name, const ServeOptions& options, HubFetch fetch) {
   if (options.dummy_weights && fetch == HubFetch::kModel) fetch = HubFetch::kText;
   HubOptions hub{.download_dir = options.download_dir.value_or(""), .fetch = fetch};
   if (options.revision) hub.revision = *options.revision;
   return resolve_model_path(name, hub);
 }
 
-std::filesystem::path find_text_folder(const ServeOptions& options, const std::filesystem::path& folder) {
-  return options.tokenizer_path ? find_folder(*options.tokenizer_path, options, HubFetch::kModel) : folder;
+std::filesystem::path find_text_source(const ServeOptions& options, const std::filesystem::path& checkpoint) {
+  return options.tokenizer_path ? find_checkpoint(*options.tokenizer_path, options, HubFetch::kText)
+                                : checkpoint;
 }
 
-Tokenizer load_tokenizer(const ServeOptions& options, const std::filesystem::path& text_folder) {
-  const bool by_bytes = options.dummy_weights && !is_gguf(text_folder) &&
-                        !std::filesystem::exists(text_folder / "tokenizer.json");
-  return by_bytes ? Tokenizer::of_bytes() : Tokenizer::from_folder(text_folder);
+Tokenizer load_tokenizer(const ServeOptions& options, const std::filesystem::path& text_source) {
+  const bool by_bytes = options.dummy_weights && !is_gguf(text_source) &&
+                        !std::filesystem::exists(text_source / "tokenizer.json");
+  return by_bytes ? Tokenizer::of_bytes() : Tokenizer::from_checkpoint(text_source);
 }
 
-RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& folder) {
+RunnerOptions runner_options(const ServeOptions& options, const std::filesystem::path& checkpoint) {
   std::optional<Accelerator> gpu = choose_gpu(options.device);
-  return {.model = {.checkpoint = folder,
+  return {.model = {.checkpoint = checkpoint,
                     .config_overrides = options.json_model_override_args.value_or(""),
                     .precision = options.precision,
                     .kv_scales_file = options.quantization_param_path,

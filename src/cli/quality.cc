@@ -40,10 +40,10 @@ int quality_command(Words words) {
     throw Error("--baseline is exact or 16-bit-kv, not {:?}", baseline);
   start_logging(options);
 
-  const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kModel);
+  const std::filesystem::path checkpoint = find_checkpoint(options.model_path, options, HubFetch::kModel);
   const std::vector<TokenId> tokens =
-      Tokenizer::from_folder(find_text_folder(options, folder)).encode(*text, true);
-  RunnerOptions chosen = runner_options(options, folder);
+      Tokenizer::from_checkpoint(find_text_source(options, checkpoint)).encode(*text, true);
+  RunnerOptions chosen = runner_options(options, checkpoint);
   chosen.max_running_requests = 1;
   chosen.context_length = kDivergenceWindow;
   ModelRunner runner(chosen);

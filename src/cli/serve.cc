@@ -26,10 +26,10 @@ void announce(const ServeOptions& options, int port) {
   spdlog::info("Serving on http://{}:{}", is_ipv6 ? fmt::format("[{}]", options.host) : options.host, port);
 }
 
-ReplyFormat choose_reply_format(const ServeOptions& options, const std::filesystem::path& text_folder) {
+ReplyFormat choose_reply_format(const ServeOptions& options, const std::filesystem::path& text_source) {
   std::string source;
   const ChatTemplateSources sources =
-      read_chat_template_files(text_folder, options.chat_template.value_or("")).sources;
+      read_chat_template_files(text_source, options.chat_template.value_or("")).sources;
   for (const auto& each : {sources.ordinary, sources.tool_use}) source += each ? each->text : "";
   ReplyFormat format = ReplyFormat::of_template(source);
   const auto lacks = [](std::string_view flag, const std::string& name) {
@@ -50,23 +50,24 @@ void run_server(const ServeOptions& options) {
   StopSignals signals;
   HttpServer server(options.host, options.port);
 
-  const std::filesystem::path folder = find_folder(options.model_path, options, HubFetch::kModel);
-  const std::filesystem::path text_folder = find_text_folder(options, folder);
-  const Tokenizer tokenizer = load_tokenizer(options, text_folder);
+  const std::filesystem::path checkpoint = find_checkpoint(options.model_path, options, HubFetch::kModel);
+  const std::filesystem::path text_source = find_text_source(options, checkpoint);
+  const Tokenizer tokenizer = load_tokenizer(options, text_source);
   GrammarCompiler grammars(tokenizer);
-  const GenerationConfig config = read_generation_config(folder, tokenizer, options.model_sampling_defaults);
+  const GenerationConfig config =
+      read_generation_config(checkpoint, tokenizer, options.model_sampling_defaults);
   ServiceOptions service_options{
       .model_name = options.served_model_name.value_or(options.model_path),
       .model_path = options.model_path,
       .tokenizer_path = options.tokenizer_path.value_or(options.model_path),
-      .chat_template = ChatTemplate::from_folder(text_folder, options.chat_template.value_or("")),
+      .chat_template = ChatTemplate::from_checkpoint(text_source, options.chat_template.value_or("")),
       .keeps_billing_header = options.keep_billing_header,
       .default_sampling = config.sampling,
       .incremental_streaming_output = options.incremental_streaming_output,
       .host = options.host,
       .api_key = options.api_key};
 
-  const RunnerOptions chosen = serving_runner_options(options, folder, HubFetch::kModel);
+  const RunnerOptions chosen = serving_runner_options(options, checkpoint, HubFetch::kModel);
   check_draft_vocabulary(chosen, tokenizer);
   ModelRunner runner(chosen);
   Engine engine(runner, tokenizer,
@@ -77,8 +78,8 @@ void run_server(const ServeOptions& options) {
                  .cache = cache_options(options, chosen, runner.limits()),
                  .speculation = options.speculation,
                  .on_failure = [&] { server.stop(); }});
-  service_options.reply_format = choose_reply_format(options, text_folder);
-  const Config model = read_config(folder);
+  service_options.reply_format = choose_reply_format(options, text_source);
+  const Config model = read_config(checkpoint);
   service_options.model_type = model.text("model_type", "");
   if (model.has("architectures")) service_options.architectures = model.texts("architectures");
   Service service(engine, grammars, std::move(service_options));

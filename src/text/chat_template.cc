@@ -126,8 +126,8 @@ class ChatTemplate::Variant {
   MessageSupport support_;
 };
 
-std::optional<ChatTemplate> ChatTemplate::from_folder(const std::filesystem::path& folder,
-                                                      const std::filesystem::path& override_file) {
+std::optional<ChatTemplate> ChatTemplate::from_checkpoint(const std::filesystem::path& folder,
+                                                          const std::filesystem::path& override_file) {
   const ChatTemplateFiles files = read_chat_template_files(folder, override_file);
   if (files.sources.empty()) return std::nullopt;
   return ChatTemplate(files.sources, files.special_tokens);

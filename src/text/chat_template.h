@@ -27,8 +27,8 @@ class ChatTemplate {
  public:
   // The template of a checkpoint, or the one in `override_file` with the checkpoint's special tokens.
   // A base model has none.
-  static std::optional<ChatTemplate> from_folder(const std::filesystem::path& folder,
-                                                 const std::filesystem::path& override_file = {});
+  static std::optional<ChatTemplate> from_checkpoint(const std::filesystem::path& folder,
+                                                     const std::filesystem::path& override_file = {});
 
   ChatTemplate(std::string_view source, const SpecialTokens& special_tokens);
 

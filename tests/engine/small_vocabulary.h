@@ -28,7 +28,7 @@ inline const Tokenizer& small_tokenizer() {
       "decoder": {"type": "ByteLevel"},
       "model": {"type": "BPE", "merges": [], "vocab": {
         "</s>": 0, "!": 1, "a": 2, "b": 3, "c": 4, "ab": 5, "bca": 6, "Ã": 7, "©": 8, "<turn>": 9}}})";
-    Tokenizer read = Tokenizer::from_folder(folder);
+    Tokenizer read = Tokenizer::from_checkpoint(folder);
     std::filesystem::remove_all(folder);
     return read;
   }();

@@ -61,7 +61,7 @@ void fuzz_tokenizer(std::string_view input) {
   const Folder folder;
   folder.write("tokenizer.json", take_part(input));
   folder.write("tokenizer_config.json", take_part(input));
-  const Tokenizer tokenizer = Tokenizer::from_folder(folder.path);
+  const Tokenizer tokenizer = Tokenizer::from_checkpoint(folder.path);
   std::vector<TokenId> ids = tokenizer.encode(input, /*add_special_tokens=*/true);
   tokenizer.encode(Prompt{std::string(input), {{0, input.size() / 2}}});
   ids.append_range(input);

@@ -73,7 +73,7 @@ TEST(ServeOptions, ReadsTheDeviceAndEverySpellingOfNoGraphs) {
   EXPECT_EQ(parse("m --device xpu").notices.size(), 1);
   EXPECT_TRUE(refuses("m --device gpu", "auto, cpu or cuda"));
   EXPECT_TRUE(refuses("m --device cuda:x", "auto, cpu or cuda"));
-  EXPECT_TRUE(refuses("m --load-format gguf", "safetensors"));
+  EXPECT_TRUE(refuses("m --load-format bitsandbytes", "safetensors"));
   EXPECT_TRUE(parse("m --cuda-graph-backend-decode full").device.graphs);
   for (const char* line :
        {"m --disable-cuda-graph", "m --disable-decode-cuda-graph", "m --cuda-graph-backend-decode disabled"})

@@ -6,11 +6,11 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from support.checkpoints import make_checkpoint
+from support.checkpoints import edit_config, make_checkpoint
 from support.families import FAMILIES
 from support.gguf_files import ARCHITECTURES, BLOCK_TYPES, GgufModel, Type, random_blocks
 from support.mtp import make_mtp_checkpoint
-from support.parity import EXACT, answer, generate, random_prompt, score
+from support.parity import EXACT, generate, random_prompt, score
 from support.server import KRAIT, refusal, serve
 
 NO_LIMITS = {"time_step_limit": (0.0, float("inf"))}
@@ -39,6 +39,7 @@ CHANGES = {
 }
 WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 8, "linear_value_head_dim": 64}
 PROMPT = random_prompt(70)
+TOKENS = " ".join(map(str, PROMPT))
 
 
 def logprobs_of(path, *flags):
@@ -62,23 +63,18 @@ def test_each_family_gives_the_logprobs_of_its_source(tmp_path, family):
 @pytest.mark.parametrize("family", ["qwen3_5_moe", "nemotron_h", "deepseek_v3"])
 def test_a_head_for_multi_token_prediction_drafts_as_its_source_does(tmp_path, family):
     make_mtp_checkpoint(tmp_path, family)
+    edit_config(tmp_path, {"time_step_limit": ...})
     path = GgufModel(tmp_path, family).write(tmp_path / "model.gguf")
-    limits = '{"time_step_limit": null}'
-    accepted = []
-    for checkpoint in (tmp_path, path):
-        flags = (
-            "--speculative-algorithm",
-            "NEXTN",
-            "--speculative-num-steps",
-            2,
-            "--json-model-override-args",
-            limits,
+    drafts = [
+        np.loadtxt(
+            subprocess.check_output(
+                [KRAIT.with_name("draft_probe"), "head", checkpoint], input=TOKENS, text=True
+            ).splitlines()
         )
-        with serve(checkpoint, *EXACT, *flags) as server:
-            reply = answer(server, PROMPT, 200, logit_bias=dict.fromkeys("123", 6))
-            accepted.append((reply.tokens, reply.meta["spec_verify_ct"]))
-    assert accepted[0] == accepted[1]
-    assert accepted[0][1] < 190
+        for checkpoint in (tmp_path, path)
+    ]
+    assert drafts[0].size > 1000
+    np.testing.assert_allclose(*drafts, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", BLOCK_TYPES, ids=lambda kind: kind.name)

@@ -84,7 +84,7 @@ TEST_P(Blocks, MultiplyAsTheirWeightsDoWithAnyNumberOfRows) {
 TEST_P(Blocks, AreLookedUpExactly) {
   const std::vector<TokenId> tokens = {40, 0, 31};
   const SequenceStep sequence{.token_count = 3};
-  device_->begin_step({.sequences = {&sequence, 1}, .tokens = tokens});
+  device_->begin_step({tokens, {&sequence, 1}});
   for (const BlockType& type : kBlockTypes) {
     const MatrixShape shape{41, kSpanWeights + type.weights(), false, WeightFormat::kBlocks, {}, &type};
     const Bytes blocks = random_blocks(type, shape.weight_count(), false, random_);

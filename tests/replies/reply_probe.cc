@@ -38,7 +38,7 @@ bool allows_calls(const CallFormat& format, const Json& request) {
   std::vector<CallableTool> tools;
   for (const auto& [name, schema] : request["schemas"].get_ref<const Json::object_t&>())
     tools.push_back({name, &schema});
-  const Tokenizer tokenizer = Tokenizer::from_folder(request["tokenizer"].get<std::string>());
+  const Tokenizer tokenizer = Tokenizer::from_checkpoint(request["tokenizer"].get<std::string>());
   const TokenId end = tokenizer.eos_token();
   const auto matcher =
       GrammarCompiler(tokenizer).compile(calls_pattern(format, tools, /*several=*/true))->start({&end, 1});

@@ -86,7 +86,7 @@ class ScriptedDrafter final : public Drafter {
 // Two turns, the second of which may resume after the first's last accepted draft.
 Tokens decode(const char* folder, const Tokens& prompt, DType state_type, bool cached, const Tokens* answer) {
   ModelRunner runner(options_for(folder, state_type, answer != nullptr ? kRollback : 0));
-  const GenerationContext context{runner.limits(), Tokenizer::from_folder(folder)};
+  const GenerationContext context{runner.limits(), Tokenizer::from_checkpoint(folder)};
   Batcher batcher(runner, {.enabled = cached, .interval = 13},
                   answer != nullptr ? std::make_unique<ScriptedDrafter>(*answer) : nullptr);
   Tokens tokens = prompt;

@@ -70,7 +70,7 @@ def random_blocks(kind, shape, seed=0):
     """Rows of random blocks, whose largest weights are near 2 / sqrt(columns)."""
     weights, size = gguf.GGML_QUANT_SIZES[kind]
     random = np.random.default_rng(seed)
-    blocks = random.integers(256, size=(20000, size), dtype=np.uint8)
+    blocks = random.integers(256, size=(1000, size), dtype=np.uint8)
     with np.errstate(all="ignore"):
         largest = np.abs(gguf.dequantize(blocks, kind)).max(axis=1) * shape[-1] ** 0.5
     usable = blocks[(largest > 1) & (largest < 4)]
@@ -181,6 +181,7 @@ class GgufModel:
             r"^\w+\.layers\.(\d+)\..*dt_bias": r"blk.\1.ssm_dt.bias",
             r"^\w+\.layers\.(\d+)\..*(correction|expert)_bias": r"blk.\1.exp_probs_b.bias",
             r"^\w+(\.layers\.\d+)\.(mixer|feed_forward|block_sparse_moe)\.experts": r"model\1.mlp.experts",
+            r"block_sparse_moe\.(\w+_proj)": r"mlp.\1",
             r"(experts\.\d+)\.w1": r"\1.gate_proj",
             r"(experts\.\d+)\.w2": r"\1.down_proj",
             r"(experts\.\d+)\.w3": r"\1.up_proj",

@@ -29,7 +29,7 @@ Prompt render_chat(const Json& request, std::optional<ChatTemplate>& chat) {
     chat.reset();
     chat.emplace(request["source"].get<std::string>(), request["special_tokens"].get<SpecialTokens>());
   } else if (request.contains("folder")) {
-    chat = ChatTemplate::from_folder(request["folder"].get<std::string>(), request.value("override", ""));
+    chat = ChatTemplate::from_checkpoint(request["folder"].get<std::string>(), request.value("override", ""));
   }
   if (!chat) throw Error("no template");
   return chat->render({member(request, "messages"), member(request, "tools"), member(request, "variables"),

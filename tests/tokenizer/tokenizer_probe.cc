@@ -13,7 +13,8 @@ namespace {
 
 Json answer(const Tokenizer& tokenizer, const char* folder, const Json& request) {
   if (request.contains("messages")) {
-    return tokenizer.encode(ChatTemplate::from_folder(folder)->render({.messages = &request["messages"]}));
+    return tokenizer.encode(
+        ChatTemplate::from_checkpoint(folder)->render({.messages = &request["messages"]}));
   }
   if (request.contains("quoted")) {
     Prompt prompt{request["text"]};
@@ -47,7 +48,7 @@ Json answer(const Tokenizer& tokenizer, const char* folder, const Json& request)
 }  // namespace krait
 
 int main(int /*argc*/, char** argv) try {
-  const auto tokenizer = krait::Tokenizer::from_folder(argv[1]);
+  const auto tokenizer = krait::Tokenizer::from_checkpoint(argv[1]);
   for (std::string line; std::getline(std::cin, line);) {
     std::cout << krait::answer(tokenizer, argv[1], krait::parse_json(line, "the request")) << '\n';
   }

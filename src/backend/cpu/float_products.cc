@@ -15,10 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr size_t kLookahead = 4096;  // bytes
-// Into L1. It speeds up Zen 5's decoding, and processors before AVX-512 are left to their own prefetchers.
-constexpr bool kPairsNeedPrefetching = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
-
 // A format says how a tile of up to kRows input rows is stored, and multiplies it by one Unit of a panel.
 template <class T>
 struct PlainFormat {
@@ -65,9 +61,9 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
   // A single sweep fetches a little ahead of itself. Several share out the next panel between them.
   const int sweeps = kSweeps * pass.passes;
   const size_t panel_bytes = pass.layout.panel_bytes;
-  [[maybe_unused]] const size_t step = ceil_div(kCacheLine, sweeps);
+  const size_t step = ceil_div(kCacheLine, sweeps);
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
-    [[maybe_unused]] size_t ahead =
+    size_t ahead =
         sweeps == 1 ? kLookahead : panel_bytes + panel_bytes * (pass.index * kSweeps + sweep) / sweeps;
     const int column = sweep * kVectors * kLanes;
     Floats sums[kPanels][kRows][kVectors];
@@ -78,7 +74,7 @@ HWY_NOINLINE void multiply_tile(const std::byte* const* panels, const PanelSums*
       if constexpr (kPanels == 1) {
         HWY_UNROLL(17)
         for (size_t line = 0; line < bytes / kCacheLine; ++line, ahead += step) prefetch(panels[0] + ahead);
-      } else if constexpr (kPairsNeedPrefetching) {
+      } else {
         HWY_UNROLL(17)
         for (size_t line = 0; line < bytes / kCacheLine; ++line, ahead += step) {
           hwy::Prefetch(panels[0] + ahead);
@@ -146,8 +142,8 @@ struct FloatProduct {
     }
   }
 
-  static constexpr ProductKernel kKernel{Format::kRows, sizeof(InputGroup), 2,
-                                         store_row,     multiply_row,       multiply_tiles};
+  static constexpr ProductKernel kKernel{Format::kRows, sizeof(InputGroup), store_row, multiply_row,
+                                         multiply_tiles};
 };
 
 const ProductKernel* find_float_kernel(WeightFormat format) {

@@ -16,11 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace krait::cpu::HWY_NAMESPACE {
 namespace {
 
-int tune(const char* name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
-const int kTuneAhead = tune("T_AHEAD", 0), kTuneStreams = tune("T_STREAMS", 2),
-          kTuneUnpack = tune("T_UNPACK", 3), kTuneRows = tune("T_ROWS", 6), kTuneHint = tune("T_HINT", 0),
-          kTuneNext = tune("T_NEXT", 1);
-
 // SSE2 emulates these instructions, so more sizes of tile would only take long to compile.
 constexpr bool kIsEmulated = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
 constexpr int kChunkGroups = kSpanGroups;  // of a panel, which stay in L1 while a block of rows passes
@@ -36,21 +31,17 @@ struct Fetch {
   int lines;
 };
 
-template <bool kWide, int kRows, class Weights, int kParts>
-HWY_INLINE void add_whole_group(const Weights& weights, const QuantizedGroup<kParts>* inputs, float* sums) {
-  constexpr int kVectors = vectors_for(kRows);
-  HWY_UNROLL(1)
-  for (int column = 0; column < kPanelWidth; column += kVectors * kLanes)
-    add_group<kWide, kRows, kVectors>(weights, column, inputs, sums);
-}
-
 // `chunk(i)` is the weights of group i.
 template <bool kWide, int kRows, int kParts, class Chunk>
 HWY_NOINLINE void multiply_chunk(Chunk chunk, int groups, const QuantizedGroup<kParts>* inputs, Fetch fetch,
                                  float* sums) {
   for (int group = 0; group < groups; ++group, inputs += kRows) {
     for (int line = 0; line < fetch.lines; ++line, fetch.next += kCacheLine) prefetch(fetch.next);
-    add_whole_group<kWide, kRows>(chunk(group), inputs, sums);
+    constexpr int kVectors = vectors_for(kRows);
+    const auto& weights = chunk(group);
+    HWY_UNROLL(1)
+    for (int column = 0; column < kPanelWidth; column += kVectors * kLanes)
+      add_group<kWide, kRows, kVectors>(weights, column, inputs, sums);
   }
 }
 
@@ -90,10 +81,9 @@ struct IntegerProduct {
 
   static constexpr bool kWide = Packed::kWide;
   static constexpr int kGroupLines = ceil_div(kCoding.group_bytes() * kPanelWidth, kCacheLine);
-  // Plain nibbles and bytes cost so little to read that a few rows are faster without unpacking them.
+  // Plain nibbles and bytes cost so little to read that unpacking them first gains nothing.
   static constexpr bool kIsSimple = (kCoding.bits == 4 || kCoding.bits == 8) &&
                                     kCoding.scales == ScaleType::kF16 && !kCoding.tabled && !kCoding.offsets;
-  static constexpr bool kPaysToUnpack = !kIsSimple || (kCoding.bits == 4 && kHasOnlyPairs);
 
   static void multiply_row(const PanelLayout& layout, std::span<const std::byte* const> panels,
                            InputTile tile, float* sums) {
@@ -103,16 +93,13 @@ struct IntegerProduct {
     for (int group = 0; group < own.groups; ++group, inputs += tile.rows) {
       for (size_t i = 0; i < panels.size(); ++i) {
         const Packed weights(own, panels[i], group);
-        if (kTuneAhead > 0 && kTuneHint == 0) {
-          HWY_UNROLL(17)
-          for (int line = 0; line < kGroupLines; ++line)
-            hwy::Prefetch(weights.codes() + kTuneAhead + line * kCacheLine);
-        } else if (kTuneAhead > 0) {
-          HWY_UNROLL(17)
-          for (int line = 0; line < kGroupLines; ++line)
-            prefetch(weights.codes() + kTuneAhead + line * kCacheLine);
-        }
-        add_whole_group<kWide, 1>(weights, inputs, sums + i * kPanelWidth);
+        HWY_UNROLL(17)
+        for (int line = 0; line < kGroupLines; ++line)
+          hwy::Prefetch(weights.codes() + kLookahead + line * kCacheLine);
+        // A vector at a time, since the inputs take half of AVX2's registers.
+        HWY_UNROLL(4)
+        for (int column = 0; column < kPanelWidth; column += kLanes)
+          add_group<kWide, 1, 1>(weights, column, inputs, sums + i * kPanelWidth);
       }
     }
   }
@@ -122,19 +109,15 @@ struct IntegerProduct {
     int rows = 0;
     for (const InputTile& tile : tiles) rows += tile.rows;
     std::fill_n(sums, rows * kPanelWidth, 0.0F);
-    const int lines = kTuneNext * ceil_div(kGroupLines + (kCoding.span_scale_bytes() > 0 ? 1 : 0),
-                                           static_cast<int>(tiles.size()));
+    const int lines =
+        ceil_div(kGroupLines + (kCoding.span_scale_bytes() > 0 ? 1 : 0), static_cast<int>(tiles.size()));
     for (int first = 0; first < layout.groups; first += kChunkGroups) {
       const int groups = std::min(kChunkGroups, layout.groups - first);
       const PackedChunk<kCoding> packed{layout, panel, first};
       const Fetch fetch{packed(groups).codes() - kCoding.span_scale_bytes() * kPanelWidth, lines};
       if constexpr (kIsSimple) {
-        if (!kPaysToUnpack || std::ssize(tiles) < kTuneUnpack) {
-          pass_tiles<kWide, kCoding.parts>(packed, first, groups, tiles, fetch, sums);
-          continue;
-        }
-      }
-      if constexpr (kPaysToUnpack) {
+        pass_tiles<kWide, kCoding.parts>(packed, first, groups, tiles, fetch, sums);
+      } else {
         Unpacked unpacked[kChunkGroups];
         for (int group = 0; group < groups; ++group) unpacked[group].unpack(packed(group));
         pass_tiles<kWide, kCoding.parts>(UnpackedChunk{unpacked}, first, groups, tiles, fetch, sums);
@@ -142,12 +125,9 @@ struct IntegerProduct {
     }
   }
 
-  static inline const ProductKernel kKernel{std::min(kTuneRows, most_rows(kWide)),
-                                            sizeof(QuantizedGroup<kCoding.parts>),
-                                            kTuneStreams,
-                                            quantize_row<kWide, kCoding.parts, Packed::kBias>,
-                                            multiply_row,
-                                            multiply_tiles};
+  static constexpr ProductKernel kKernel{most_rows(kWide), sizeof(QuantizedGroup<kCoding.parts>),
+                                         quantize_row<kWide, kCoding.parts, Packed::kBias>, multiply_row,
+                                         multiply_tiles};
 };
 
 template <size_t... kIndex>

@@ -20,12 +20,12 @@ int output_panels(const LinearOp& op) {
   return ceil_div(op.panels.empty() ? op.weights.shape.outputs : op.output.width, kPanelWidth);
 }
 
-// A task takes a block of tiles and an output panel. For one row it takes several, far apart so that each
+// A task takes a block of tiles and an output panel. For one row it takes two, far apart so that each
 // continues a stream of the task before. A small matrix is cut into more blocks, to occupy every thread.
 void cut_into_tasks(ProductPlan& plan, int enough_tasks) {
   const int rows = plan.op.output.count;
   const int panels = output_panels(plan.op);
-  const int most = rows == 1 ? plan.kernel->streams / (plan.op.weights.shape.gated ? 2 : 1) : 1;
+  const int most = rows == 1 && !plan.op.weights.shape.gated ? kStreams : 1;
   plan.spacing = ceil_div(panels, std::clamp(panels / enough_tasks, 1, most));
   plan.tiles = ceil_div(rows, plan.kernel->tile_rows);
   plan.blocks = std::clamp(ceil_div(enough_tasks, plan.spacing),
@@ -108,11 +108,11 @@ class Product {
 
   // The memory bus idles between two panels, so this loop does nothing that it need not.
   void multiply_row(int first_index, int end_index) const {
-    HWY_ALIGN_MAX float sums[kMostStreams + 1][kPanelWidth];
+    HWY_ALIGN_MAX float sums[kStreams + 1][kPanelWidth];
     const int end = output_panels(op_);
     const bool gated = op_.weights.shape.gated;
     for (int first = first_index; first < end_index; ++first) {
-      std::array<const std::byte*, kMostStreams> panels;
+      std::array<const std::byte*, kStreams> panels;
       size_t count = 0;
       for (int index = first; index < end; index += plan_.spacing) {
         panels[count++] = panel(index);
@@ -120,7 +120,7 @@ class Product {
       }
       kernel_.multiply_row(layout_, std::span(panels).first(count), {inputs_, 1}, sums[0]);
       for (int index = first, i = 0; index < end; index += plan_.spacing, i += gated ? 2 : 1)
-        write(sums[i], sums[i + 1], op_.output.data, index * kPanelWidth);
+        write(sums[i], sums[i + 1], op_.output, index * kPanelWidth);
     }
   }
 
@@ -131,25 +131,47 @@ class Product {
     kernel_.multiply_tiles(layout_, panel(index), tiles, sums[0][0]);
     if (op_.weights.shape.gated)
       kernel_.multiply_tiles(layout_, panel(index + layout_.output_panels), tiles, sums[1][0]);
-    for (int row = 0; row < outputs.count; ++row)
-      write(sums[0][row], sums[1][row], outputs.row(row), index * kPanelWidth);
+    write(sums[0][0], sums[1][0], outputs, index * kPanelWidth);
   }
 
-  // Finishes one panel of one output row. `values` are read only if the product is gated.
-  HWY_INLINE void write(const float* sums, const float* values, float* out, int first_column) const {
-    const auto biased = [&](const float* sum, int weight_row) KRAIT_INLINE_LAMBDA {
-      const Floats value = op_.bias != nullptr ? hn::Add(load(sum), load(op_.bias + weight_row)) : load(sum);
-      return op_.scales != nullptr ? hn::Mul(value, load(op_.scales + weight_row)) : value;
+  // Finishes one panel of some output rows from their sums, [row][kPanelWidth]. `values` are used only if the
+  // product is gated. Each step is a loop of its own, so that no loop has a branch.
+  void write(float* sums, float* values, Rows outputs, int column) const {
+    const unsigned count = outputs.count * kPanelWidth;
+    const auto change = [&](float* all, const auto& step) KRAIT_INLINE_LAMBDA {
+      for (unsigned i = 0; i < count; i += kLanes) store(step(load(all + i), i), all + i);
     };
-    for (int i = 0; i < kPanelWidth; i += kLanes) {
-      const int column = first_column + i;
-      Floats result = biased(sums + i, column);
-      if (op_.weights.shape.gated)
-        result = hn::Mul(silu(result), biased(values + i, op_.output.width + column));
-      if (op_.gated_by_output) result = hn::Mul(silu(load(out + column)), result);
-      if (op_.squared_relu) result = hn::IfThenZeroElse(hn::Lt(result, splat(0)), hn::Mul(result, result));
-      store(op_.accumulate ? hn::Add(result, load(out + column)) : result, out + column);
+    const auto add_bias_and_scale = [&](float* all, int weight_row) KRAIT_INLINE_LAMBDA {
+      if (const float* bias = op_.bias; bias != nullptr)
+        change(all, [&](Floats sum, unsigned i) KRAIT_INLINE_LAMBDA {
+          return hn::Add(sum, load(bias + weight_row + i % kPanelWidth));
+        });
+      if (const float* scales = op_.scales; scales != nullptr)
+        change(all, [&](Floats sum, unsigned i) KRAIT_INLINE_LAMBDA {
+          return hn::Mul(sum, load(scales + weight_row + i % kPanelWidth));
+        });
+    };
+    const size_t stride = outputs.stride();
+    const auto out = [&](unsigned i) KRAIT_INLINE_LAMBDA {
+      return outputs.data + i / kPanelWidth * stride + column + i % kPanelWidth;
+    };
+
+    add_bias_and_scale(sums, column);
+    if (op_.weights.shape.gated) {
+      add_bias_and_scale(values, outputs.width + column);
+      change(sums, [&](Floats gate, unsigned i)
+                       KRAIT_INLINE_LAMBDA { return hn::Mul(silu(gate), load(values + i)); });
     }
+    if (op_.gated_by_output)
+      change(sums,
+             [&](Floats sum, unsigned i) KRAIT_INLINE_LAMBDA { return hn::Mul(silu(load(out(i))), sum); });
+    if (op_.squared_relu)
+      change(sums, [](Floats sum, unsigned /*i*/) KRAIT_INLINE_LAMBDA {
+        return hn::IfThenZeroElse(hn::Lt(sum, splat(0)), hn::Mul(sum, sum));
+      });
+    if (op_.accumulate)
+      change(sums, [&](Floats sum, unsigned i) KRAIT_INLINE_LAMBDA { return hn::Add(sum, load(out(i))); });
+    for (unsigned i = 0; i < count; i += kLanes) store(load(sums + i), out(i));
   }
 
   const ProductPlan& plan_;

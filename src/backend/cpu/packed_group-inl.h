@@ -24,11 +24,16 @@ class PackedGroup {
   static constexpr int kBias = kWide ? IntegerDot<true>::kWideBias : kCoding.zero() + kShift;
 
   HWY_INLINE PackedGroup(const PanelLayout& layout, const std::byte* panel, int group)
-      : type_(layout.blocks),
-        panel_(panel),
-        place_(kCoding, group, kCoding.scales == ScaleType::kF32 ? layout.span_groups : kSpanGroups) {}
+      : type_(layout.blocks) {
+    const GroupPlace place(kCoding, group,
+                           kCoding.scales == ScaleType::kF32 ? layout.span_groups : kSpanGroups);
+    span_ = panel + place.span;
+    codes_ = panel + place.codes;
+    // Otherwise GCC keeps the offset of every load apart, on the stack.
+    asm("" : "+r"(span_), "+r"(codes_));
+  }
 
-  const std::byte* codes() const { return panel_ + place_.codes; }
+  const std::byte* codes() const { return codes_; }
 
   HWY_INLINE Bytes quad(int index, int row) const {
     Bytes codes = field<low_field(kCoding.bits)>(index, row);
@@ -65,26 +70,26 @@ class PackedGroup {
 
   // Of `kind` 0 for a factor, and 1 for an offset.
   HWY_INLINE Floats scale(int kind, int part, int row) const {
-    const auto number = [&]<class T>(size_t at) KRAIT_INLINE_LAMBDA {
-      return load(reinterpret_cast<const T*>(panel_ + at) + kind * kPanelWidth + row);
+    const std::byte* scales = codes_ + kCoding.bits * kWordBytes;
+    const auto number = [&]<class T>(const std::byte* at) KRAIT_INLINE_LAMBDA {
+      return load(reinterpret_cast<const T*>(at) + kind * kPanelWidth + row);
     };
     if constexpr (kCoding.scales == ScaleType::kF32) {
-      return number.template operator()<float>(place_.span);
+      return number.template operator()<float>(span_);
     } else if constexpr (kCoding.scales == ScaleType::kNested) {
-      const auto* bytes = reinterpret_cast<const int8_t*>(panel_ + place_.scales) +
-                          (kind * kCoding.parts + part) * kPanelWidth + row;
+      const auto* bytes =
+          reinterpret_cast<const int8_t*>(scales) + (kind * kCoding.parts + part) * kPanelWidth + row;
       const Ints multiples = hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<int8_t, IntTag>(), bytes));
-      return hn::Mul(number.template operator()<hwy::float16_t>(place_.span),
-                     hn::ConvertTo(kFloats, multiples));
+      return hn::Mul(number.template operator()<hwy::float16_t>(span_), hn::ConvertTo(kFloats, multiples));
     } else {
       return number.template
-      operator()<hwy::If<kCoding.scales == ScaleType::kF16, hwy::float16_t, hwy::bfloat16_t>>(place_.scales);
+      operator()<hwy::If<kCoding.scales == ScaleType::kF16, hwy::float16_t, hwy::bfloat16_t>>(scales);
     }
   }
 
   const BlockType* type_;
-  const std::byte* panel_;
-  GroupPlace place_;
+  const std::byte* span_;
+  const std::byte* codes_;
 };
 
 template <int kParts, bool kHasOffsets>

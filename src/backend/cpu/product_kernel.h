@@ -8,7 +8,7 @@
 namespace krait::cpu {
 
 inline constexpr int kBlockRows = 96;  // input rows that stay in L2 while the weights pass
-inline constexpr int kMostStreams = 4;
+inline constexpr int kStreams = 2;  // panels side by side, which are read from memory faster than one or four
 
 // Input rows that are multiplied together, stored [group][row] so that they make one stream.
 struct InputTile {
@@ -21,11 +21,10 @@ struct InputTile {
 struct ProductKernel {
   int tile_rows = 0;       // at most
   size_t group_bytes = 0;  // of one input row
-  int streams = 0;         // as many panels side by side as are read fastest from memory
 
   // Stores `groups` groups of one row, each `stride` bytes after the one before.
   void (*store_row)(const float* values, int groups, std::byte* first, size_t stride) = nullptr;
-  // For the first row of a tile, sums[panel][kPanelWidth].
+  // For the first row of a tile and up to kStreams panels, sums[panel][kPanelWidth].
   void (*multiply_row)(const PanelLayout& layout, std::span<const std::byte* const> panels, InputTile tile,
                        float* sums) = nullptr;
   // For up to kBlockRows rows, sums[row][kPanelWidth]. Meanwhile it fetches what follows the panel.

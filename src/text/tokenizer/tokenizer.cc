@@ -103,7 +103,7 @@ struct Tokenizer::Parts {
   std::vector<bool> special;  // [id]
 };
 
-Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
+Tokenizer Tokenizer::from_checkpoint(const std::filesystem::path& folder) {
   if (is_gguf(folder)) return Tokenizer(read_gguf_tokenizer(GgufFile::first_shard(folder)));
   TokenizerSpec spec = read_tokenizer_json(folder / "tokenizer.json");
   apply_tokenizer_config(folder, spec);

@@ -22,7 +22,7 @@ class Tokenizer {
  public:
   // Reads tokenizer.json and, as transformers' AutoTokenizer does, the files beside it that amend it.
   // A GGUF file may stand for the folder.
-  static Tokenizer from_folder(const std::filesystem::path& folder);
+  static Tokenizer from_checkpoint(const std::filesystem::path& folder);
 
   // Each byte is the token of its own number.
   static Tokenizer of_bytes();
