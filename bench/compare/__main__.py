@@ -6,42 +6,47 @@ The first file gets every workload, and the others the short ones. Example:
 
 import argparse
 import re
-from collections.abc import Iterator
+import sys
 from contextlib import ExitStack
+from http.client import HTTPException
 from pathlib import Path
 
 import engines
 import report
 import workloads
-from engines import Engine, serve
+from engines import Engine, EngineError, Server, serve
 from report import Result
+from workloads import Workload
 
 KRAIT = Path(__file__).parents[2] / "build" / "bin" / "krait"
 TABLE = re.compile(r"(?<=<!-- bench/compare -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
-def measure(
-    model: Path, names: list[str], rivals: list[Engine], threads: int, rounds: int
-) -> Iterator[Result]:
-    for name in names:
-        workload = workloads.ALL[name]
-        figures: dict[str, list[float]] = {engine.name: [] for engine in rivals}
-        with ExitStack() as stack:
-            lasting = [] if name in workloads.START else rivals
-            servers = {
-                engine.name: stack.enter_context(serve(engine, model, workload.setting, threads))
-                for engine in lasting
-            }
-            for server in servers.values():
-                server.complete(workloads.random_ids(40, "warm"), 2)
-            for turn in range(1 if workload.once else rounds):
-                for engine in rivals:
-                    if servers:
-                        figures[engine.name].append(workload.run(servers[engine.name], turn))
-                        continue
-                    with serve(engine, model, workload.setting, threads) as server:
-                        figures[engine.name].append(workload.run(server, turn))
-        yield Result(model.stem, workload, figures)
+def measure(model: Path, workload: Workload, rivals: list[Engine], threads: int, rounds: int) -> Result:
+    """A peer that fails gets no figures."""
+    figures: dict[str, list[float]] = {engine.name: [] for engine in rivals}
+    servers: dict[str, Server] = {}
+    with ExitStack() as stack:
+
+        def run(engine: Engine, turn: int) -> float:
+            if workload in workloads.START.values():
+                with serve(engine, model, workload.setting, threads) as server:
+                    return workload.run(server, turn)
+            if turn == 0:
+                servers[engine.name] = stack.enter_context(serve(engine, model, workload.setting, threads))
+                servers[engine.name].complete(workloads.random_ids(40, "warm"), 2)
+            return workload.run(servers[engine.name], turn)
+
+        for turn in range(1 if workload.once else rounds):
+            for engine in (each for each in rivals if len(figures[each.name]) == turn):
+                try:
+                    figures[engine.name].append(run(engine, turn))
+                except (EngineError, ConnectionError, HTTPException) as error:
+                    if engine is rivals[0]:
+                        raise SystemExit(str(error)) from None
+                    print(f"{engine.name} failed: {error}", file=sys.stderr)
+                    figures[engine.name].clear()
+    return Result(model.stem, workload, figures)
 
 
 def existing(text: str) -> Path:
@@ -72,8 +77,8 @@ def main() -> None:
 
     results: list[Result] = []
     for index, model in enumerate(options.models):
-        names = options.only or list(workloads.SHORT if index > 0 else workloads.ALL)
-        for result in measure(model, names, rivals, options.threads, options.rounds):
+        for name in options.only or (workloads.SHORT if index > 0 else workloads.ALL):
+            result = measure(model, workloads.ALL[name], rivals, options.threads, options.rounds)
             print(result.table_row() if results else report.table([result]), flush=True)
             results.append(result)
     if options.write:

@@ -17,8 +17,14 @@ from typing import Any, Literal
 HOST = "127.0.0.1"
 # Every engine samples, in the way that costs llama.cpp least.
 SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 1, "min_p": 0, "ignore_eos": True}
+# Random weights would draw lone bytes, and llama.cpp fails a reply that is not UTF-8.
+NO_BYTES = {"logit_bias": dict.fromkeys(range(94, 256), -100)}
 
 Setting = Literal["default", "single", "long", "batch"]
+
+
+class EngineError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -39,23 +45,24 @@ def krait(program: Path) -> Engine:
     )
 
 
-def peer(name: str, program: Path, best: str, best_when_long: str) -> Engine:
+def peer(name: str, program: Path, best: str, best_when_long: str, slots: int) -> Engine:
     flags: dict[Setting, str] = {
         "default": "",
         "single": f"{best} -np 1 -c 8192",
         "long": f"{best_when_long} -np 1 -c 12288",
-        "batch": f"{best} -np 16 -c 4096",
+        "batch": f"{best} -np {slots} -c 4096",
     }
     return Engine(name, program, "-m", flags)
 
 
 def llama_cpp(program: Path) -> Engine:
     """Without a mapping its weights get huge pages. At long context it is faster without flash attention."""
-    return peer("llama.cpp", program, "--no-mmap -fa on", "--no-mmap -fa off")
+    return peer("llama.cpp", program, "--no-mmap -fa on", "--no-mmap -fa off", slots=16)
 
 
 def ik_llama_cpp(program: Path) -> Engine:
-    return peer("ik_llama.cpp", program, "-rtr -fa on", "-rtr -fa on")
+    """It aborts when Qwen3.5 decodes 16 sequences at once."""
+    return peer("ik_llama.cpp", program, "-rtr -fa on", "-rtr -fa on", slots=8)
 
 
 @dataclass
@@ -73,7 +80,9 @@ class Server:
 
     def complete(self, prompt: list[int], tokens: int) -> Reply:
         options = {"stream": True, "stream_options": {"include_usage": True}}
-        body = json.dumps({"model": "any", "prompt": prompt, "max_tokens": tokens} | options | SAMPLING)
+        body = json.dumps(
+            {"model": "any", "prompt": prompt, "max_tokens": tokens} | options | SAMPLING | NO_BYTES
+        )
         events: list[tuple[float, Any]] = []
         start = time.perf_counter()
         with closing(http.client.HTTPConnection(HOST, self.port)) as connection:
@@ -83,7 +92,7 @@ class Server:
                     events.append((time.perf_counter(), json.loads(line[6:])))
         usage = (events[-1][1].get("usage") or {}) if events else {}
         if usage.get("completion_tokens") != tokens:
-            raise SystemExit(f"{self.process.args!r} did not give {tokens} tokens: {events[-1:]}")
+            raise EngineError(f"{self.process.args!r} did not give {tokens} tokens: {events[-1:]}")
         return Reply(start, events[0][0], events[-1][0])
 
     def is_ready(self) -> bool:
@@ -117,7 +126,7 @@ def serve(engine: Engine, model: Path, setting: Setting, threads: int) -> Iterat
             while not server.is_ready():
                 if process.poll() is not None:
                     log.seek(0)
-                    raise SystemExit(f"{shlex.join(command)} has ended:\n{log.read()[-2000:]}")
+                    raise EngineError(f"{shlex.join(command)} has ended:\n{log.read()[-500:]}")
                 time.sleep(0.01)
             yield server
         finally:

@@ -21,15 +21,21 @@ class Result:
         return {name: list(map(self.workload.advantage, own, other)) for name, other in peers}
 
     def table_row(self) -> str:
-        figures = [statistics.median(values) for values in self.rounds.values()]
-        ratios = [
-            f"{statistics.median(each):.2f}"
-            + (f" ({min(each):.1f} to {max(each):.1f})" if len(each) > 1 else "")
-            for each in self.advantages().values()
-        ]
         cells = [self.model, f"{self.workload.title}, {self.workload.unit}"]
-        cells += [f"{figure:.0f}" if figure >= 100 else f"{figure:.3g}" for figure in figures]
-        return f"| {' | '.join(cells + ratios)} |"
+        cells += [*map(figure_text, self.rounds.values()), *map(ratio_text, self.advantages().values())]
+        return f"| {' | '.join(cells)} |"
+
+
+def figure_text(values: list[float]) -> str:
+    if not values:
+        return "fails"
+    median = statistics.median(values)
+    return f"{median:.0f}" if median >= 100 else f"{median:.3g}"
+
+
+def ratio_text(ratios: list[float]) -> str:
+    spread = f" ({min(ratios):.1f} to {max(ratios):.1f})" if len(ratios) > 1 else ""
+    return f"{statistics.median(ratios):.2f}{spread}" if ratios else ""
 
 
 def table(results: list[Result]) -> str:
@@ -43,7 +49,9 @@ def table(results: list[Result]) -> str:
 def plot(results: list[Result]) -> str:
     """A bar for each peer, of how many times better Krait does."""
     peers = list(results[0].advantages())
-    medians = [[statistics.median(each) for each in result.advantages().values()] for result in results]
+    medians = [
+        [statistics.median(each or [0]) for each in result.advantages().values()] for result in results
+    ]
     unit = WIDTH / max(1, *map(max, medians))
     pitch = BAR * (len(peers) + 1)
     bottom = TOP + pitch * len(results)
@@ -60,7 +68,7 @@ def plot(results: list[Result]) -> str:
         top = TOP + row * pitch
         title = html.escape(f"{result.model}: {result.workload.title}")
         parts.append(f'<text x="{LEFT - 8}" y="{top + pitch // 2}" text-anchor="end">{title}</text>')
-        for i, ratio in enumerate(ratios):
+        for i, ratio in (each for each in enumerate(ratios) if each[1] > 0):
             y, length = top + i * BAR, round(ratio * unit)
             parts.append(
                 f'<rect x="{LEFT}" y="{y}" width="{length}" height="{BAR - 1}" fill="{COLOURS[i]}"/>'
