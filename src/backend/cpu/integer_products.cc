@@ -93,13 +93,15 @@ struct IntegerProduct {
     for (int group = 0; group < own.groups; ++group, inputs += tile.rows) {
       for (size_t i = 0; i < panels.size(); ++i) {
         const Packed weights(own, panels[i], group);
-        HWY_UNROLL(17)
-        for (int line = 0; line < kGroupLines; ++line)
-          hwy::Prefetch(weights.codes() + kLookahead + line * kCacheLine);
         // A vector at a time, since the inputs take half of AVX2's registers.
         HWY_UNROLL(4)
-        for (int column = 0; column < kPanelWidth; column += kLanes)
-          add_group<kWide, 1, 1>(weights, column, inputs, sums + i * kPanelWidth);
+        for (int v = 0; v < kPanelVectors; ++v) {
+          HWY_UNROLL(9)
+          for (int line = kGroupLines * v / kPanelVectors; line < kGroupLines * (v + 1) / kPanelVectors;
+               ++line)
+            hwy::Prefetch(weights.codes() + kLookahead + line * kCacheLine);
+          add_group<kWide, 1, 1>(weights, v * kLanes, inputs, sums + i * kPanelWidth);
+        }
       }
     }
   }
