@@ -1,6 +1,6 @@
 """Times Krait and its peers over HTTP on the same GGUF files and threads. In each round they take turns.
 
-The first file gets every workload, and the others the short ones. Example:
+The first file gets every workload, and the others the short ones in half the rounds. Example:
   python3 bench/compare --llama-cpp A/llama-server --ik-llama-cpp B/llama-server --write docs *.gguf
 """
 
@@ -77,8 +77,9 @@ def main() -> None:
 
     results: list[Result] = []
     for index, model in enumerate(options.models):
+        rounds = (options.rounds + 1) // 2 if index > 0 else options.rounds
         for name in options.only or (workloads.SHORT if index > 0 else workloads.ALL):
-            result = measure(model, workloads.ALL[name], rivals, options.threads, options.rounds)
+            result = measure(model, workloads.ALL[name], rivals, options.threads, rounds)
             print(result.table_row() if results else report.table([result]), flush=True)
             results.append(result)
     if options.write:

@@ -41,7 +41,7 @@ def krait(program: Path) -> Engine:
         "Krait",
         program,
         "serve --device cpu --model-path",
-        {"default": "", "single": plain, "long": plain, "batch": plain},
+        {"default": "", "single": plain, "long": plain, "batch": f"{plain} --disable-radix-cache"},
     )
 
 
@@ -50,7 +50,7 @@ def peer(name: str, program: Path, best: str, best_when_long: str, slots: int) -
         "default": "",
         "single": f"{best} -np 1 -c 8192",
         "long": f"{best_when_long} -np 1 -c 12288",
-        "batch": f"{best} -np {slots} -c 4096",
+        "batch": f"{best} -np {slots} -c 4096 --cache-ram 0",
     }
     return Engine(name, program, "-m", flags)
 

@@ -48,6 +48,8 @@ def batch(server: Server, turn: int) -> float:
     sequences, tokens = 16, 21
     prompts = [random_ids(1, f"batch {turn} {i}") for i in range(sequences)]
     with ThreadPoolExecutor(sequences) as clients:
+        if turn == 0:  # so that every sequence has had its memory
+            list(clients.map(lambda prompt: server.complete(prompt, 2), prompts))
         replies = list(clients.map(lambda prompt: server.complete(prompt, tokens), prompts))
     return sequences * tokens / (max(reply.end for reply in replies) - min(reply.start for reply in replies))
 

@@ -110,20 +110,21 @@ HWY_NOINLINE void panel_product(LeftOperand left, int rows, const T* panel, int 
   for (; rows > 0; rows -= kTileRows) {
     with_constant<kTileRows>(std::min(rows, kTileRows), [&]<int kRows>() KRAIT_INLINE_LAMBDA {
       constexpr int kVectors = tile_vectors(kRows, 2 * kTileRows);
-      for (int column = 0; column < kPanelWidth; column += kVectors * kLanes) {
+      constexpr int kColumns = kVectors * kLanes;
+      for (int column = 0; column < kPanelWidth; column += kColumns) {
         Floats sums[kRows][kVectors];
         out.open(column, sums);
-        for (int k = 0; k < depth; ++k) {
+        // Each sweep fetches its share, so that the memory bus is busy during all.
+        for (int k = 0; k < depth; ++k, next += kColumns) {
           HWY_UNROLL(2)
-          for (size_t i = 0; i < kPanelWidth; i += kCacheLine / sizeof(T))
-            prefetch(next + k * kPanelWidth + i);
+          for (size_t i = 0; i < kColumns; i += kCacheLine / sizeof(T)) prefetch(next + i);
           add_outer_product(left.data + k * left.depth_stride, left.row_stride,
                             panel + k * kPanelWidth + column, sums);
         }
         out.close(column, sums);
-        next = panel;
       }
     });
+    next = panel;
     left.data += kTileRows * left.row_stride;
     out.data += kTileRows * out.row_stride;
   }
