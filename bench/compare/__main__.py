@@ -5,6 +5,7 @@ The first file gets every workload, and the others the short ones in half the ro
 """
 
 import argparse
+import math
 import re
 import sys
 from contextlib import ExitStack
@@ -37,7 +38,7 @@ def measure(model: Path, workload: Workload, rivals: list[Engine], threads: int,
                 servers[engine.name].complete(workloads.random_ids(40, "warm"), 2)
             return workload.run(servers[engine.name], turn)
 
-        for turn in range(1 if workload.once else rounds):
+        for turn in range(math.ceil(workload.turns * rounds)):
             for engine in (each for each in rivals if len(figures[each.name]) == turn):
                 try:
                     figures[engine.name].append(run(engine, turn))

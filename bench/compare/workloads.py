@@ -14,7 +14,7 @@ class Workload:
     unit: str
     setting: Setting
     run: Callable[[Server, int], float]  # is given the number of the round
-    once: bool = False  # since it takes minutes
+    turns: float = 1  # for each round. What is over in a second is noisy, and what takes minutes is not.
 
     def advantage(self, own: float, other: float) -> float:
         return own / other if self.unit == "tokens/s" else other / own
@@ -71,13 +71,13 @@ def first_token(server: Server) -> float:
 
 SHORT = {
     "prefill": Workload("Prefill, 523 tokens", "tokens/s", "single", prefill(523)),
-    "decode": Workload("Decode", "tokens/s", "single", decode(10)),
+    "decode": Workload("Decode", "tokens/s", "single", decode(10), turns=3),
     "batch": Workload("Decode, 16 sequences", "tokens/s", "batch", batch),
 }
 LONG = {
-    "long-prefill": Workload("Prefill, 3,907 tokens", "tokens/s", "single", prefill(3907), once=True),
+    "long-prefill": Workload("Prefill, 3,907 tokens", "tokens/s", "single", prefill(3907), turns=0.3),
     "long-decode": Workload("Decode at 7,811 tokens", "tokens/s", "long", decode(7811)),
-    "chats": Workload("8 chats of 3 turns", "s", "default", chats, once=True),
+    "chats": Workload("8 chats of 3 turns", "s", "default", chats, turns=0.3),
 }
 # These two start a server for each round.
 START = {

@@ -203,3 +203,23 @@ def test_other_launches_give_the_cpus_answers(wide_checkpoint_of, family, flags)
     errors = errors_of(wide_checkpoint_of(family), *words, cpu_flags=words)
     is_narrow = "fp8_e4m3" in words or "--quantization" in words
     assert fmean(errors) < (NARROW_ERROR if is_narrow else DEFAULT_ERROR)
+
+
+def test_a_gguf_file_gives_the_cpus_answers(tmp_path, tiny_model):
+    gguf = pytest.importorskip("gguf", reason="a borrowed machine may lack it")
+    from support.gguf_files import GgufModel, Type
+
+    model = GgufModel(tiny_model, "qwen3_5")
+    for name, kind in {"blk.0.attn_qkv": Type.Q4_0, "blk.0.ssm_out": Type.Q5_1, "output": Type.Q8_0}.items():
+        model.tensors[f"{name}.weight"] = (gguf.quantize(model.tensors[f"{name}.weight"], kind), kind)
+    assert_agrees(model.write(tmp_path / "model.gguf"), "default")
+
+
+def test_deterministic_mode_gives_the_same_bits_in_any_step(checkpoint_of):
+    folder, _ = checkpoint_of("kimi_linear")
+    flags = ("--enable-deterministic-inference", "--quantization", "int8")
+    prompt = random_prompt(PROMPT_TOKENS)
+    with serve_on_cuda(folder, *flags, *COLD) as server:
+        expected = answer(server, prompt, 3)
+    with serve_on_cuda(folder, *flags, "--chunked-prefill-size", 7) as server:
+        assert answers(server, [random_prompt(3, 1), prompt], 3)[1] == expected

@@ -6,11 +6,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gguf
 from launch.test_launch_files import FILES
 from replies.test_parsers import ARGUMENTS, qwen_call
 from support.agent import TOOLS, history
 from support.checkpoints import make_checkpoint
 from support.families import FAMILIES
+from support.gguf_files import ARCHITECTURES, GgufModel
 from support.jinja_programs import VARIABLES, random_program
 from support.template_probe import real_templates
 from support.tokenizer_probe import SAMPLES
@@ -62,6 +64,24 @@ def checkpoints():
             yield json.dumps(config | {"quantization_config": scheme}), ""
 
 
+def ggufs():
+    """With few tokens, so that most mutations fall elsewhere."""
+    for family in ARCHITECTURES:
+        with tempfile.TemporaryDirectory() as name:
+            make_checkpoint(Path(name), family, **FAMILIES[family])
+            model = GgufModel(Path(name), family)
+            tokens = {
+                "tokens": ["a", "b", "ab", "<s>"],
+                "token_type": [1, 1, 1, 3],
+                "merges": ["a b"],
+                "eos_token_id": 3,
+            }
+            model.metadata |= {f"tokenizer.ggml.{key}": value for key, value in tokens.items()}
+            path = model.write(Path(name, "model.gguf"))
+            header = path.read_bytes()[: gguf.GGUFReader(path).data_offset]
+        yield (header.decode(errors="surrogateescape"),)
+
+
 def launches():
     for name, _, text in FILES:
         yield (
@@ -95,6 +115,7 @@ if __name__ == "__main__":
         "template": templates,
         "tokenizer": tokenizers,
         "checkpoint": checkpoints,
+        "gguf": ggufs,
         "launch": launches,
         "reply": replies,
     }
@@ -102,4 +123,4 @@ if __name__ == "__main__":
         folder = Path(sys.argv[1], target)
         folder.mkdir(parents=True)
         for number, parts in enumerate(seeds()):
-            (folder / f"seed-{number}").write_text("\0".join(parts))
+            (folder / f"seed-{number}").write_bytes("\0".join(parts).encode(errors="surrogateescape"))

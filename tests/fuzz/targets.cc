@@ -81,6 +81,16 @@ void fuzz_checkpoint(std::string_view input) {
   Blueprint({.checkpoint = folder.path}, Blueprint::Weights::kIfPresent).footprint();
 }
 
+// The header of a GGUF file. Its tensors are zeros.
+void fuzz_gguf(std::string_view input) {
+  const Folder folder;
+  const fs::path file = folder.write("model.gguf", input);
+  fs::resize_file(file, 16 << 20);
+  Blueprint({.checkpoint = file}, Blueprint::Weights::kRequired).footprint();
+  const Tokenizer tokenizer = Tokenizer::from_checkpoint(file);
+  tokenizer.decode(tokenizer.encode("a b é", /*add_special_tokens=*/true), /*skip_special=*/false);
+}
+
 // The file's suffix, and its text.
 void fuzz_launch(std::string_view input) {
   const std::string_view suffix = take_part(input);
@@ -125,11 +135,9 @@ void fuzz_reply(std::string_view input) {
 
 auto chosen_target() {
   spdlog::set_level(spdlog::level::off);
-  const std::map<std::string, void (*)(std::string_view)> targets = {{"template", fuzz_template},
-                                                                     {"tokenizer", fuzz_tokenizer},
-                                                                     {"checkpoint", fuzz_checkpoint},
-                                                                     {"launch", fuzz_launch},
-                                                                     {"reply", fuzz_reply}};
+  const std::map<std::string, void (*)(std::string_view)> targets = {
+      {"template", fuzz_template}, {"tokenizer", fuzz_tokenizer}, {"checkpoint", fuzz_checkpoint},
+      {"gguf", fuzz_gguf},         {"launch", fuzz_launch},       {"reply", fuzz_reply}};
   const char* name = std::getenv("KRAIT_FUZZ_TARGET");
   require(name != nullptr && targets.contains(name), "KRAIT_FUZZ_TARGET names a target");
   return targets.at(name);

@@ -140,6 +140,23 @@ def test_joined_tensors_16_bit_types_and_split_files_change_nothing(tmp_path, sm
     assert "NAME-00001-of-" in refusal(shards[0].rename(tmp_path / "renamed.gguf"))
 
 
+def test_the_file_gives_end_tokens_and_sampling_defaults(tmp_path, small):
+    small.metadata |= {"general.sampling.top_k": 1, "tokenizer.ggml.eot_token_id": 7}
+    end_of_text = small.metadata["tokenizer.ggml.tokens"].index("<|endoftext|>")
+    with serve(
+        small.write(tmp_path / "model.gguf"), "--load-format", "gguf", "--quantization", "gguf"
+    ) as server:
+
+        def complete(**options):
+            return server.post(
+                "/v1/chat/completions", messages=[{"role": "user", "content": "a"}], max_tokens=9, **options
+            )["choices"][0]
+
+        assert complete(seed=1) == complete(temperature=0)
+        for token in (7, end_of_text):
+            assert complete(logit_bias={token: 100})["matched_stop"] == token
+
+
 def test_chat_needs_nothing_but_the_file(tmp_path, tiny_model, small):
     replies = []
     for checkpoint in (tiny_model, small.write(tmp_path / "model.gguf")):
@@ -162,6 +179,11 @@ def test_chat_needs_nothing_but_the_file(tmp_path, tiny_model, small):
         ({"token_embd.weight": None}, {}, "lacks the tensor token_embd.weight"),
         ({"blk.0.ssm_out.weight": np.zeros((96, 7), np.float32)}, {}, "ssm_out.weight has shape [96, 7]"),
         ({"blk.0.ssm_new.weight": np.zeros(3, np.float32)}, {}, "blk.0.ssm_new.weight has no place"),
+        (
+            {"output_norm.weight": (np.zeros(54, np.uint8), Type.Q4_0)},
+            {},
+            "is a vector, and must not be quantized",
+        ),
         ({}, {"qwen35.block_count": 3}, "has no place in this qwen35 model"),
         ({}, {"qwen35.ssm.group_count": "two"}, "qwen35.ssm.group_count must be a whole number"),
         ({}, {"qwen35.embedding_length": 128}, "but the metadata calls for [515, 128]"),

@@ -10,3 +10,8 @@ target_compile_definitions(krait_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX10_2|HWY_ALL_SVE|${KRAIT_SKIPPED_TARGETS})")
 # Where the compiler fuses a multiply and an add varies with the tile, and a row's result must not.
 target_compile_options(krait_cpu PRIVATE -ffp-contract=off -fno-math-errno)
+# These checks take the address of every array of vectors, which makes the kernels fifty times slower.
+if(KRAIT_SANITIZE MATCHES address)
+  target_compile_options(krait_cpu PRIVATE -O2 -fno-sanitize-address-use-after-scope
+    -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
+endif()

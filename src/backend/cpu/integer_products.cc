@@ -87,7 +87,8 @@ struct IntegerProduct {
 
   static void multiply_row(const PanelLayout& layout, std::span<const std::byte* const> panels,
                            InputTile tile, float* sums) {
-    std::fill_n(sums, panels.size() * kPanelWidth, 0.0F);
+    for (size_t i = 0; i < panels.size(); ++i)
+      hwy::ZeroBytes<sizeof(float) * kPanelWidth>(sums + i * kPanelWidth);
     const auto* inputs = reinterpret_cast<const QuantizedGroup<kCoding.parts>*>(tile.groups);
     const PanelLayout own = layout;  // which the stores cannot change
     for (int group = 0; group < own.groups; ++group, inputs += tile.rows) {

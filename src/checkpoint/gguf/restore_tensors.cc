@@ -234,6 +234,8 @@ class TensorRestorer {
   void add(const Place& place, StoredTensor tensor) {
     const std::string_view stem = place.stem;
     const std::string& architecture = model_.architecture;
+    if (tensor.blocks != nullptr && tensor.shape.size() < 2)
+      tensor.refuse("is a vector, and must not be quantized");
     if (stem == "ssm_a") tensor.restore = [](float decay) { return std::log(-decay); };
     if (stem == "ssm_norm" && tensor.shape.size() == 2) tensor.shape = {tensor.shape[0] * tensor.shape[1]};
     if (is_qwen_hybrid_ && stem.ends_with("norm") && stem != "ssm_norm")
