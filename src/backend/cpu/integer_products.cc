@@ -1,5 +1,3 @@
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -18,6 +16,8 @@ namespace {
 
 // SSE2 emulates these instructions, so more sizes of tile would only take long to compile.
 constexpr bool kIsEmulated = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
+// On Zen 3, one row's bytes are fastest read in order with no hints, and other codes with non-temporal ones.
+constexpr bool kIsAvx2 = HWY_TARGET == HWY_AVX2;
 constexpr int kChunkGroups = kSpanGroups;  // of a panel, which stay in L1 while a block of rows passes
 
 constexpr int most_rows(bool wide) { return kIsEmulated ? 1 : (wide && !kHas32Registers ? 4 : 6); }
@@ -94,13 +94,17 @@ struct IntegerProduct {
     for (int group = 0; group < own.groups; ++group, inputs += tile.rows) {
       for (size_t i = 0; i < panels.size(); ++i) {
         const Packed weights(own, panels[i], group);
+        if constexpr (kCoding.bits == 8 && kIsAvx2) {
+          add_group<kWide, 1, kPanelVectors>(weights, 0, inputs, sums + i * kPanelWidth);
+          continue;
+        }
         // A vector at a time, since the inputs take half of AVX2's registers.
         HWY_UNROLL(4)
         for (int v = 0; v < kPanelVectors; ++v) {
           HWY_UNROLL(9)
           for (int line = kGroupLines * v / kPanelVectors; line < kGroupLines * (v + 1) / kPanelVectors;
                ++line)
-            hwy::Prefetch(weights.codes() + kLookahead + line * kCacheLine);
+            __builtin_prefetch(weights.codes() + kLookahead + line * kCacheLine, 0, kIsAvx2 ? 0 : 3);
           add_group<kWide, 1, 1>(weights, v * kLanes, inputs, sums + i * kPanelWidth);
         }
       }

@@ -42,7 +42,7 @@ inline constexpr int kPanelVectors = kPanelWidth / kLanes;
 inline constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || kLanes == 16;
 inline constexpr int kCacheLine = 64;
 // Bytes by which a stream of weights is fetched into L1 ahead of its use, as measured on Zen 5 and on Zen 3.
-inline constexpr size_t kLookahead = kLanes == 16 ? 4096 : 2048;
+inline constexpr size_t kLookahead = kLanes == 16 ? 4096 : 1024;
 
 // Into L2. A loop that computes between its loads keeps too few of them in flight to fill the memory bus.
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
