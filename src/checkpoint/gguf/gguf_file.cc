@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <cstring>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -48,7 +47,7 @@ class GgufFile::Cursor {
   template <class T>
   T number() {
     T value;
-    std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
+    bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 
@@ -115,10 +114,10 @@ std::vector<std::string> gguf_shard_names(const std::string& name) {
   constexpr size_t kDigits = 5;
   if (name.size() < kExample.size()) return {name};
   const std::string_view start(name.data(), name.size() - kExample.size());
-  const std::string_view extension =
-      std::string_view(name).substr(name.size() - kExample.size() + kExample.find('.'));
+  const size_t dot = start.size() + kExample.find('.');
+  const std::string extension = name.substr(dot);
   int count = 0;
-  std::from_chars(extension.data() - kDigits, extension.data(), count);
+  std::from_chars(&name[dot - kDigits], &name[dot], count);
   std::vector<std::string> names;
   for (int number = 1; number <= count; ++number)
     names.push_back(fmt::format("{}-{:05}-of-{:05}{}", start, number, count, extension));
