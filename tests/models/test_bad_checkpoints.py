@@ -1,6 +1,7 @@
 """A checkpoint that cannot be served ends in one line that names the cause."""
 
 import json
+import os
 import resource
 import shutil
 
@@ -93,6 +94,9 @@ def test_tensor_of_another_type(folder):
 def test_too_little_memory(folder):
     assert "not enough memory" in refusal(folder, "--mem-fraction-static", "0.000001")
 
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="sanitizers reserve terabytes of addresses")
+def test_too_little_address_space(folder):
     def limit_memory():
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 
